@@ -1,14 +1,25 @@
-"""Choosing a device, and asking how much memory it has."""
+"""Choosing a device, sizing work for it, and asking how much memory it has."""
 
 import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import torch
 
 from gpubof.errors import BadSetting, UserError
+
+
+class PerDevice(NamedTuple):
+    """How much work to take at once: what suits a CPU's cache, and what fills a GPU."""
+
+    cpu: int
+    gpu: int
+
+    def on(self, device: torch.device) -> int:
+        return self.cpu if device.type == "cpu" else self.gpu
 
 
 def gpu_count() -> int:

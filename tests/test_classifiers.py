@@ -21,6 +21,7 @@ from gpubof import SVM, BadSetting, Context, NaiveBayes, ResultWarning, UserErro
 from gpubof.classify import blocks, dual
 from gpubof.classify.costs import COSTS, folds_of
 from gpubof.classify.smo import Machine
+from gpubof.devices import PerDevice
 from gpubof.model_file import read_stage, write_stage
 
 KERNELS = ["linear", "gaussian", "htrbf", "intersection", "chi2"]
@@ -30,8 +31,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(autouse=True)
 def several_blocks(monkeypatch):
-    for place in ("cpu", "cuda"):
-        monkeypatch.setitem(blocks._BLOCK_LIMITS, place, (1 << 23, 50))
+    monkeypatch.setattr(blocks, "_ROWS", PerDevice(50, 50))
 
 
 def literal_kernel(kernel, train, test, a=0.5, b=1.0):

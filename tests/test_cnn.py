@@ -153,5 +153,5 @@ def test_a_missing_folder_is_named(tmp_path):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(network, "find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"pip install 'gpubof\[cnn\]'"):
+    with pytest.raises(UserError, match=r'pip install -e "\.\[cnn\]" in the clone'):
         gpubof.BagOfFeatures(CNN()).check_all()

@@ -12,6 +12,7 @@ from sklearn.mixture import GaussianMixture
 import gpubof
 from gpubof import LLC, VLAD, BadSetting, Context, Features, Fisher, Soft, UserError, Vocabulary
 from gpubof.classify.normalise import NORMALISATIONS
+from gpubof.devices import PerDevice
 
 SIZES, COUNTS = [(60, 80), (9, 9), (100, 50), (30, 30)], [260, 0, 141, 1]
 ENCODERS = [Soft, LLC, VLAD, Fisher]
@@ -279,8 +280,7 @@ class TestEveryEncoder:
     def test_blocks_change_nothing(self, kind, fit, backend, monkeypatch):
         encoder, _, features = fit(kind, "uint8 projected", levels=1)
         whole = encoded(encoder, features, backend)
-        for name in ("library.coding._CPU_BLOCK", "library.coding._DEVICE_BLOCK"):
-            monkeypatch.setattr(f"gpubof.ops.{name}", 2000)
+        monkeypatch.setattr("gpubof.ops.library.coding._BLOCK", PerDevice(2000, 2000))
         monkeypatch.setattr("gpubof.ops.cpu.coding._SHARE", 37)
         np.testing.assert_allclose(encoded(encoder, features, backend), whole, rtol=1e-4, atol=1e-5)
 

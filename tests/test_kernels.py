@@ -8,6 +8,7 @@ from vectors import hellinger, histograms, l1, l2, signed
 from gpubof import UserError
 from gpubof.classify import blocks
 from gpubof.classify.normalise import NORMALISATIONS, Normalisation
+from gpubof.devices import PerDevice
 from gpubof.ops.cpu.gram import Sparse
 from gpubof.ops.library.gram import Dense
 from gpubof.parallel import using_threads
@@ -120,7 +121,7 @@ def test_matrix_is_the_same_whatever_the_batches_blocks_and_threads(term, monkey
     vectors, space = torch.from_numpy(histograms(150)[0]), blocks.Space(NORMALISATIONS["l1"], term)
 
     def matrix(batch, rows, threads):
-        monkeypatch.setitem(blocks._BLOCK_LIMITS, "cpu", (1 << 23, rows))
+        monkeypatch.setattr(blocks, "_ROWS", PerDevice(rows, rows))
         with using_threads(threads):
             parts = list(space.blocks(vectors.split(batch), "fused"))
             return blocks.all_pair_sums(parts, term, CPU, "fused")

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from support import texture
 
 from gpubof import SURF, BadSetting, DoGSIFT, HessianSIFT, UserError
+from gpubof.devices import PerDevice
 from gpubof.ops.library import keypoint_sift, stacks
 from gpubof.ops.library.distances import is_compact
 
@@ -53,10 +54,9 @@ class TestEveryExtractor:
     def test_working_in_small_pieces_changes_nothing(self, kind, device, monkeypatch):
         images = [texture(330, 70), *MIXED]
         whole = extract(kind(), images, device, "library")
-        for name in ("_CPU_PIXELS", "_DEVICE_PIXELS", "_CPU_POINTS", "_DEVICE_POINTS"):
-            monkeypatch.setattr(stacks, name, 100)
-        for name in ("_CPU_BAND", "_DEVICE_BAND"):
-            monkeypatch.setattr(keypoint_sift, name, 1)
+        for name in ("_PIXELS", "_POINTS"):
+            monkeypatch.setattr(stacks, name, PerDevice(100, 100))
+        monkeypatch.setattr(keypoint_sift, "_BAND", PerDevice(1, 1))
         assert_alike(extract(kind(), images, device, "library"), whole)
 
     def test_cap_keeps_the_strongest(self, kind, device, backend):

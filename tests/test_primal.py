@@ -20,6 +20,7 @@ import gpubof
 from gpubof import SVM, Context, ResultWarning, UserError, VectorKind
 from gpubof.classify import blocks, primal, scratch, svm
 from gpubof.classify.normalise import Normalisation
+from gpubof.devices import PerDevice
 from gpubof.parallel import using_threads
 
 CPU = torch.device("cpu")
@@ -28,8 +29,7 @@ CPU = torch.device("cpu")
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    for place in ("cpu", "cuda"):
-        monkeypatch.setitem(blocks._BLOCK_LIMITS, place, (1 << 23, 40))
+    monkeypatch.setattr(blocks, "_ROWS", PerDevice(40, 40))
 
 
 def objectives(weights, biases, points, labels, C):

@@ -11,6 +11,7 @@ from support import picture, texture
 
 import gpubof
 from gpubof import Features, Images, IttiKoch, Saliency, SaliencyModel, TwoStepPCA, UserError
+from gpubof.devices import PerDevice
 from gpubof.saliency import itti_koch, pca
 from gpubof.selection import saliency
 
@@ -66,7 +67,7 @@ def two_step_formula(model, colour):
     "settings", [{}, {"patch": 5, "stride": 3, "components": 9, "image_components": 3}]
 )
 def test_two_step_pca_follows_its_formula(settings, padded_to, device, monkeypatch):
-    monkeypatch.setitem(pca._PADDED_TO, device, padded_to)
+    monkeypatch.setattr(pca, "_PADDED_TO", PerDevice(padded_to, padded_to))
     colours = [coloured(97, 120, 0), coloured(110, 101, 1), picture("checks", 2)]
     model = TwoStepPCA(**settings).fit(batches_of(colours, device))
     for colour, found in zip(colours, model.maps(images_of(colours, device)), strict=True):

@@ -72,15 +72,12 @@ class Classifier(ClassifierMixin, Stage):
     def fit(
         self, vectors: Any, labels: Any, context: Context = ALONE, kind: VectorKind | None = None
     ) -> Self:
-        self.check()
         vectors = _as_vectors(vectors)
-        self.forget()
-        self.classes_, numbers = number_classes(labels, len(vectors))
         if kind is None:
-            kind = VectorKind() if vectors.min() >= 0 else VectorKind("l2", non_negative=False)
-        self.check_problem(kind, len(vectors), vectors.shape[1], vectors.device)
-        self.n_features_in_ = vectors.shape[1]
-        self.learn(vectors, torch.from_numpy(numbers).to(vectors.device), kind, context)
+            signed = len(vectors) and vectors.min() < 0
+            kind = VectorKind("l2", non_negative=False) if signed else VectorKind()
+        numbers = self._begin(labels, len(vectors), vectors.shape[1], vectors.device, kind)
+        self.learn(vectors, numbers, kind, context)
         return self
 
     def fit_batches(
@@ -94,6 +91,17 @@ class Classifier(ClassifierMixin, Stage):
     ) -> Self:
         """As `fit`, from vectors that arrive once, in order. The pipeline calls this."""
         return self.fit(gather(batches, len(labels), length, device), labels, context, kind)
+
+    def _begin(
+        self, labels: Any, count: int, length: int, device: torch.device, kind: VectorKind
+    ) -> torch.Tensor:
+        """Check the settings and the problem, forget the last one, and give the class numbers."""
+        self.check()
+        self.forget()
+        self.classes_, numbers = number_classes(labels, count)
+        self.check_problem(kind, count, length, device)
+        self.n_features_in_ = length
+        return torch.from_numpy(numbers).to(device)
 
     def decision_function(self, vectors: Any) -> np.ndarray:
         return as_decisions(self._checked_scores(vectors))
@@ -151,12 +159,8 @@ class StreamingClassifier(Classifier):
         context: Context,
         kind: VectorKind,
     ) -> Self:
-        self.check()
-        self.forget()
-        self.classes_, numbers = number_classes(labels, len(labels))
-        self.check_problem(kind, len(numbers), length, device)
-        self.n_features_in_ = length
-        self._learn_checked(batches, torch.from_numpy(numbers).to(device), kind, context)
+        numbers = self._begin(labels, len(labels), length, device, kind)
+        self._learn_checked(batches, numbers, kind, context)
         return self
 
     def _learn_checked(

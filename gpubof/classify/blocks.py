@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from gpubof.classify.normalise import Normalisation
+from gpubof.devices import PerDevice
 from gpubof.errors import UserError
 from gpubof.ops.backends import resolve_backend, uses_numba
 from gpubof.ops.cpu.gram import COLUMNS, Sparse
@@ -17,13 +18,12 @@ from gpubof.parallel import spread
 Block = Dense | Sparse
 
 # A block's most entries and vectors. They bound the working memory, and the time of one call.
-_BLOCK_LIMITS = {"cpu": (1 << 23, 1024), "cuda": (1 << 26, 4096)}
+_ENTRIES, _ROWS = PerDevice(1 << 23, 1 << 26), PerDevice(1024, 4096)
 _ROWS_STEP = 64
 
 
 def rows_in_block(length: int, device: torch.device) -> int:
-    entries, most = _BLOCK_LIMITS[device.type]
-    rows = min(max(1, entries // length), most)
+    rows = min(max(1, _ENTRIES.on(device) // length), _ROWS.on(device))
     return rows - rows % _ROWS_STEP or rows
 
 

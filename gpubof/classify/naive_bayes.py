@@ -8,6 +8,7 @@ from gpubof.classify.blocks import Space, regroup, widened
 from gpubof.classify.normalise import Normalisation
 from gpubof.encoding.base import VectorKind
 from gpubof.errors import UserError
+from gpubof.ops.precision import full_precision
 from gpubof.stage import ALONE, Context
 
 _RAW = Space(Normalisation())
@@ -39,6 +40,7 @@ class NaiveBayes(StreamingClassifier):
     def needs_non_negative(self, kind: VectorKind) -> bool:
         return True
 
+    @full_precision()
     def learn_batches(
         self,
         batches: Iterable[torch.Tensor],

@@ -18,6 +18,7 @@ from gpubof.classify.costs import COSTS, USUAL_COST, best_cost, folds_of, mean_c
 from gpubof.classify.scratch import Scratch
 from gpubof.devices import require_memory
 from gpubof.ops.library.gram import PRODUCT
+from gpubof.ops.precision import full_precision
 from gpubof.parallel import in_order, slices, worker_threads
 
 Result = TypeVar("Result")
@@ -47,6 +48,7 @@ class _Vectors:
         mean_square = float(torch.cat([part for parts in squares for part in parts]).mean())
         self._scale = (mean_square or 1.0) ** -0.5
 
+    @full_precision()
     def plain(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The weights and biases that give the same scores to vectors as they are stored."""
         plain = weights[:, :-1] * self._scale

@@ -29,13 +29,12 @@ class Machine:
         self.bias = 0.0
         self.converged = False
 
-    def solve(self, cost: float, most_steps: int) -> "Machine":
+    def solve(self, cost: float, most_steps: int) -> None:
         """Optimise from the present solution, whose cost must have been no higher."""
         low, high = np.minimum(self._signs * cost, 0), np.maximum(self._signs * cost, 0)
         self.converged, self.bias = _optimise(
             self._gram, low, high, self.coefficients, self._gradient, most_steps
         )
-        return self
 
     def scores(self) -> np.ndarray:
         """The decision value of every point of the Gram matrix."""

@@ -25,6 +25,7 @@ from gpubof.classify.scratch import require_room, spilled
 from gpubof.devices import require_memory
 from gpubof.encoding.base import VectorKind
 from gpubof.errors import BadSetting, ResultWarning
+from gpubof.ops.precision import full_precision
 from gpubof.stage import ALONE, Context
 
 MOST_DUAL = 20_000  # a count, not a share of memory, so that every machine chooses alike
@@ -123,6 +124,7 @@ class SVM(StreamingClassifier):
                 stacklevel=2,
             )
 
+    @full_precision()
     def scores(self, vectors: torch.Tensor, context: Context = ALONE) -> torch.Tensor:
         space = self._space
         block = space.block(vectors, context.backend)

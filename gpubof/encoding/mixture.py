@@ -7,6 +7,7 @@ import torch
 
 from gpubof.ops.backends import form_of
 from gpubof.ops.library.coding import blocks
+from gpubof.ops.precision import full_precision
 
 _LEAST_VARIANCE = 1e-3  # of the sample's, so that no component collapses onto repeated points
 _LEAST_POINTS = 1e-3  # keeps a component that loses all its points finite
@@ -42,6 +43,7 @@ class Mixture:
             mixture = cls(centre, spread, mass[:, 0] / mass.sum(), means, variances)
         return mixture
 
+    @full_precision()
     def moments(
         self, points: torch.Tensor, cells: torch.Tensor, cell_count: int, backend: str
     ) -> torch.Tensor:

@@ -9,16 +9,17 @@ from torch.nn.functional import interpolate
 
 from gpubof import checks
 from gpubof.batches import Batches
+from gpubof.devices import PerDevice
 from gpubof.errors import BadSetting, UserError
 from gpubof.features.base import Extractor
 from gpubof.features.network import build_network, read_checkpoint, require_transformers
-from gpubof.ops.precision import exact_convolutions
+from gpubof.ops.precision import full_precision
 from gpubof.ops.ragged import upload
 from gpubof.parallel import slices
 from gpubof.records import Features, Images
 from gpubof.stage import ALONE, Context
 
-_PIXELS_AT_ONCE = {"cpu": 2 * 224**2, "cuda": 128 * 224**2}
+_PIXELS_AT_ONCE = PerDevice(2 * 224**2, 128 * 224**2)
 _loading = threading.RLock()
 
 
@@ -59,7 +60,7 @@ class CNN(Extractor):
             if "weights_" not in vars(self):
                 self.fit()
         device, count = images.device, len(images)
-        spans = slices(count, _PIXELS_AT_ONCE[device.type] // self.side**2)
+        spans = slices(count, _PIXELS_AT_ONCE.on(device) // self.side**2)
         cells = torch.cat([self._cells(images.part(span)) for span in spans])
         across = cells.shape[1]
         descriptors = cells.flatten(0, 2)
@@ -93,7 +94,7 @@ class CNN(Extractor):
         mean, std = (value.to(images.device).view(3, 1, 1) for value in (self.mean_, self.std_))
         pixels = torch.cat(resized).clamp_(0, 255).div_(255).sub_(mean).div_(std)
         options = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
-        with torch.no_grad(), torch.device(images.device), exact_convolutions(images.device):
+        with torch.no_grad(), torch.device(images.device), full_precision():
             hidden = network(pixels, **options).last_hidden_state
         if hidden.ndim == 4:
             return hidden.permute(0, 2, 3, 1)

@@ -39,7 +39,9 @@ class Checkpoint(NamedTuple):
 
 def require_transformers() -> None:
     if find_spec("transformers") is None:
-        raise UserError("CNN features need the transformers package: pip install 'gpubof[cnn]'")
+        raise UserError(
+            'CNN features need the transformers package: run pip install -e ".[cnn]" in the clone'
+        )
 
 
 def read_checkpoint(name: str) -> Checkpoint:

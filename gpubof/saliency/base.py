@@ -6,12 +6,14 @@ import numpy as np
 import torch
 
 from gpubof.batches import Batches
+from gpubof.devices import PerDevice
+from gpubof.ops.precision import full_precision
 from gpubof.parallel import slices
 from gpubof.records import Images
 from gpubof.stage import ALONE, Context, Stage
 
 Shape = tuple[int, int]
-_PIXELS_AT_ONCE = {"cpu": 1 << 16, "cuda": 1 << 24}  # a CPU's should stay in its cache
+_PIXELS_AT_ONCE = PerDevice(1 << 16, 1 << 24)
 
 
 class SaliencyModel(Stage):
@@ -30,6 +32,7 @@ class SaliencyModel(Stage):
         raise NotImplementedError
 
 
+@full_precision()
 def by_shape(
     images: Images, shapes: np.ndarray, work: Callable[[list[int], Shape], list[torch.Tensor]]
 ) -> list[torch.Tensor]:
@@ -39,6 +42,6 @@ def by_shape(
         groups[height, width].append(index)
     maps: dict[int, torch.Tensor] = {}
     for shape, members in groups.items():
-        for span in slices(len(members), _PIXELS_AT_ONCE[images.device.type] // np.prod(shape)):
+        for span in slices(len(members), _PIXELS_AT_ONCE.on(images.device) // np.prod(shape)):
             maps.update(zip(members[span], work(members[span], shape), strict=True))
     return [maps[index] for index in range(len(images))]

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch.nn.functional import conv2d, interpolate, pad
 
-from gpubof.ops.precision import exact_convolutions
 from gpubof.ops.ragged import upload
 from gpubof.records import Images
 from gpubof.saliency.base import SaliencyModel, Shape, by_shape
@@ -28,8 +27,7 @@ class IttiKoch(SaliencyModel):
     def maps(self, images: Images, context: Context = ALONE) -> list[torch.Tensor]:
         def work(indices: list[int], shape: Shape) -> list[torch.Tensor]:
             rgb = [_resized(images.rgb(i)[None].permute(0, 3, 1, 2), shape) for i in indices]
-            with exact_convolutions(images.device):
-                coarse = _saliency(torch.cat(rgb).contiguous() / 255)
+            coarse = _saliency(torch.cat(rgb).contiguous() / 255)
             sizes = images.sizes[indices].tolist()
             return [
                 _resized(one[None], size)[0, 0] for one, size in zip(coarse, sizes, strict=True)

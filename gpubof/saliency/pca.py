@@ -9,8 +9,8 @@ from torch.nn.functional import conv2d, interpolate
 
 from gpubof import checks
 from gpubof.batches import Batches
+from gpubof.devices import PerDevice
 from gpubof.errors import UserError
-from gpubof.ops.precision import exact_convolutions
 from gpubof.ops.ragged import counter_hash, upload
 from gpubof.records import Images
 from gpubof.saliency.base import SaliencyModel, Shape, by_shape
@@ -18,7 +18,7 @@ from gpubof.sources import Batch
 from gpubof.stage import ALONE, Context
 
 _TRAINING_PATCHES = 20_000
-_PADDED_TO = {"cpu": 1, "cuda": 32}  # a GPU wants few shapes, and so few launches
+_PADDED_TO = PerDevice(1, 32)  # a GPU wants few shapes, and so few launches
 _SAMPLES_A_SIGMA = 4  # of the smoothed map, which is interpolated between them
 
 
@@ -82,7 +82,7 @@ class TwoStepPCA(SaliencyModel):
             residuals = self._residuals(_padded(images, indices, shape), extents)
             return self._smoothed(residuals, sizes, extents)
 
-        unit = _PADDED_TO[images.device.type]
+        unit = _PADDED_TO.on(images.device)
         return by_shape(images, -(-np.maximum(images.sizes, self.patch) // unit) * unit, work)
 
     def _draw(self, images: Images, places: np.ndarray, count: int, seed: int) -> torch.Tensor:
@@ -103,8 +103,7 @@ class TwoStepPCA(SaliencyModel):
         # The second PCA centres the weights, so any constant may be subtracted in the mean's
         # place. The first pixel makes a flat image's map exactly zero.
         shifted = (pixels.float() - pixels[:, :1, :1].float()).permute(0, 3, 1, 2)
-        with exact_convolutions(pixels.device):
-            weights = conv2d(shifted, self.basis_.to(pixels.device), stride=int(self.stride))
+        weights = conv2d(shifted, self.basis_.to(pixels.device), stride=int(self.stride))
         count, _, rows, columns = weights.shape
         weights = weights.permute(0, 2, 3, 1).reshape(count, rows * columns, -1)
         down, across = self._inside(rows, extents[:, 0]), self._inside(columns, extents[:, 1])

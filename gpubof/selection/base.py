@@ -33,10 +33,3 @@ class KeepAll(Selection):
 def quota(counts: torch.Tensor, keep: float) -> torch.Tensor:
     """The fraction `keep` of each count, rounded down, but one point of an image that has any."""
     return (counts.double() * keep + 1e-9).long().clamp(min=1).minimum(counts)
-
-
-def best_first(scores: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
-    """The indices of float32 scores, image by image and from the highest down, in one sort."""
-    bits = (scores + 0).view(torch.int32).long()
-    in_order = torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # integers that sort as the floats do
-    return ((owners << 32) - in_order).argsort(stable=True)

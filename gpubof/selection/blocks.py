@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from gpubof.ops.backends import uses_numba
+from gpubof.ops.library.ranking import best_of_each
 from gpubof.ops.ragged import offsets_of, owners_of, ranks_of
 from gpubof.records import Features
-from gpubof.selection.base import best_first, quota
+from gpubof.selection.base import quota
 
 _SLACK = 1e-5  # widens a box, so that the points on its far edges lie inside
 
@@ -87,7 +88,5 @@ def _topped_up(
     points = features.offsets[owners] + ranks_of(offsets, owners)
     free = ~kept[points]
     spare, owners = points[free], owners[free]
-    ranked = spare[best_first(scores[spare], owners)]
-    ranks = ranks_of(torch.searchsorted(spare, features.offsets), owners)
-    kept[ranked] = ranks < missing[owners]
+    kept[spare[best_of_each(scores[spare], owners, missing)]] = True
     return kept

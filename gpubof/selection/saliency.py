@@ -7,12 +7,13 @@ from sklearn.base import clone
 from gpubof import checks
 from gpubof.batches import Batches
 from gpubof.errors import BadSetting, UserError
+from gpubof.ops.library.ranking import best_first
 from gpubof.ops.ragged import owners_of, upload
 from gpubof.records import Features, Images
 from gpubof.saliency.base import SaliencyModel
 from gpubof.saliency.itti_koch import IttiKoch
 from gpubof.saliency.pca import TwoStepPCA
-from gpubof.selection.base import Selection, best_first, quota
+from gpubof.selection.base import Selection, quota
 from gpubof.stage import ALONE, Context
 
 MODELS: dict[str, type[SaliencyModel]] = {"pca": TwoStepPCA, "itti_koch": IttiKoch}

@@ -43,11 +43,10 @@ class Supervised(Selection):
         if not len(sample.descriptors):
             raise UserError("supervised selection found no points in the training images")
         size = min(int(self.words), len(sample.descriptors.unique(dim=0)))
-        encoder = Histogram(levels=1)
-        encoder.vocabulary_ = Vocabulary(size, iterations=_ROUNDS).fit(sample.descriptors, inner)
+        self.vocabulary_ = Vocabulary(size, iterations=_ROUNDS).fit(sample.descriptors, inner)
+        encoder = self._encoder()
         vectors = training.map(lambda batch: encoder.encode(batch.points, inner), "scoring words")
         weights = SVM().fit(torch.cat([*vectors]), training.labels, inner).weights_
-        self.vocabulary_ = encoder.vocabulary_
         self.worth_ = weights.reshape(-1, size).norm(dim=0)
         self.weakest_ = min(0.0, float(sample.strengths.min()))  # a user's own may be negative
         return self
@@ -56,13 +55,18 @@ class Supervised(Selection):
         self, features: Features, images: Images | None = None, context: Context = ALONE
     ) -> Features:
         self.check()
-        check_is_fitted(self)
+        check_is_fitted(self, "worth_")
         if self.keep == 1:
             return features
-        words = self.vocabulary_.nearest(features.descriptors, 1, _inner(context))[0][:, 0]
+        words = self._encoder().words(features, _inner(context))
         scores = (features.strengths - self.weakest_).clamp_(min=1e-20).sqrt_()
         scores *= self.worth_.to(features.device).index_select(0, words)
         return best_of_blocks(features, scores, self.keep, context.backend)
+
+    def _encoder(self) -> Histogram:
+        encoder = Histogram(levels=1)
+        encoder.vocabulary_ = self.vocabulary_
+        return encoder
 
 
 def _inner(context: Context) -> Context:

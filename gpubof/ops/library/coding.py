@@ -6,17 +6,19 @@ No sum here uses float atomics, so each is the same on every run.
 import torch
 from torch.nn.functional import embedding_bag
 
+from gpubof.devices import PerDevice
 from gpubof.ops.library.distances import is_compact
+from gpubof.ops.precision import full_precision
 from gpubof.parallel import slices
 
 CENTRE = 128  # the zero point of projected 8-bit points
 FAINTEST = 16.0  # a posterior under e⁻¹⁶ of a point's largest counts as 0
-_CPU_BLOCK, _DEVICE_BLOCK = 1 << 19, 1 << 27  # entries of an intermediate
+_BLOCK = PerDevice(1 << 19, 1 << 27)  # entries of an intermediate
 
 
 def blocks(values: torch.Tensor, entries_a_row: int) -> list[slice]:
     """Runs of rows whose intermediates fit a CPU's cache, or fill a GPU."""
-    return slices(len(values), (_CPU_BLOCK if values.is_cpu else _DEVICE_BLOCK) // entries_a_row)
+    return slices(len(values), _BLOCK.on(values.device) // entries_a_row)
 
 
 def _sum_by_bin(
@@ -32,6 +34,7 @@ def _sum_by_bin(
     )  # fmt: skip
 
 
+@full_precision()
 def project(
     descriptors: torch.Tensor, mean: torch.Tensor, axes: torch.Tensor, floor: float, unit: float,
     appended: torch.Tensor, points: torch.Tensor,
@@ -77,6 +80,7 @@ def add_moments(
     touched += _sum_by_bin(terms, bins, len(touched), rows, posteriors[rows, components])
 
 
+@full_precision()
 def local_codes(
     points: torch.Tensor, words: torch.Tensor, nearest: torch.Tensor, ridge: float
 ) -> torch.Tensor:

@@ -3,6 +3,8 @@
 import torch
 from torch.nn.functional import pad
 
+from gpubof.ops.precision import full_precision
+
 # Up to this width, every sum of squared 8-bit differences is a whole number below 2²⁴.
 EXACT_WIDTH = 256
 
@@ -22,6 +24,7 @@ def prepared(vectors: torch.Tensor, otherwise: torch.dtype) -> tuple[torch.Tenso
     return values, values.float().square().sum(-1)
 
 
+@full_precision()
 def scores(rows: torch.Tensor, columns: torch.Tensor, column_norms: torch.Tensor) -> torch.Tensor:
     """‖c‖² − 2·r·c for batches (b, m, d) and (b, n, d): squared distances less the rows' norms."""
     if rows.dtype != torch.float16:

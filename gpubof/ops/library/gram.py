@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
+from gpubof.devices import PerDevice
+from gpubof.ops.precision import full_precision
 from gpubof.parallel import slices
 
 # x·y; for entries of 0 or more, min(x, y) and 2·x·y / (x + y); or a number b, which stands for
@@ -14,7 +16,7 @@ Term = str | float
 PRODUCT, MINIMUM, HARMONIC = TERMS = ("product", "minimum", "harmonic")
 
 TINY = 1e-37  # smaller entries count as 0
-_TILE_ENTRIES = {"cpu": 1 << 20, "cuda": 1 << 26}
+_TILE_ENTRIES = PerDevice(1 << 20, 1 << 26)
 
 
 def own_power(term: Term) -> float:
@@ -47,13 +49,14 @@ class Dense:
         """S(x, x) of every vector."""
         return self.values.abs().pow_(own_power(term)).sum(1)
 
+    @full_precision()
     def pair_sums(self, other: "Dense", term: Term) -> torch.Tensor:
         """(len(self), len(other)) S(x, y)."""
         left, right = self.values, other.values
         if term == PRODUCT:
             return left @ right.T
         sums = left.new_empty((len(left), len(right)))
-        side = int((_TILE_ENTRIES[left.device.type] / left.shape[1]) ** 0.5)
+        side = int((_TILE_ENTRIES.on(left.device) / left.shape[1]) ** 0.5)
         for rows in slices(len(left), side):
             for columns in slices(len(right), side):
                 sums[rows, columns] = _tile_sums(left[rows], right[columns], term)
@@ -62,10 +65,12 @@ class Dense:
     def from_distances(self, distances: torch.Tensor, other: "Dense", term: Term) -> torch.Tensor:
         return (self.own_sums(term)[:, None] + other.own_sums(term)).sub_(distances).div_(2)
 
+    @full_precision()
     def times(self, table: torch.Tensor) -> torch.Tensor:
         """X·table, for a (length, columns) table."""
         return self.values @ table
 
+    @full_precision()
     def add_weighted(self, weights: torch.Tensor, table: torch.Tensor) -> None:
         """table += Xᵀ·weights, for (len(self), columns) weights."""
         table.addmm_(self.values.T, weights)

@@ -1,8 +1,7 @@
 """Kornia's multi-resolution keypoints and SIFT descriptor, for whole batches.
 
 The responses and their suppression are Kornia's own functions. Its `MultiResolutionDetector` takes
-one image at a time, and its pyramid and descriptor use convolutions that CUDA rounds to TF32, so
-those steps are written out here. The tests hold them to Kornia's.
+one image at a time, so the other steps are written out here. The tests hold them to Kornia's.
 """
 
 import math
@@ -13,9 +12,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from gpubof.devices import PerDevice
 from gpubof.ops.grid import ANGLES, CLIP, WIDTH, quantise_sift
 from gpubof.ops.keypoints import Keypoints
-from gpubof.ops.library.stacks import by_stacks, in_blocks, strongest
+from gpubof.ops.library.ranking import best_of_each
+from gpubof.ops.library.stacks import by_stacks, in_blocks
 from gpubof.ops.patches import (
     BINOMIAL,
     BORDER,
@@ -31,13 +32,15 @@ from gpubof.ops.patches import (
     Detector,
     level_sizes,
 )
+from gpubof.ops.precision import full_precision
 from gpubof.ops.ragged import starts_of, upload
 from gpubof.parallel import slices
 
-_CPU_BAND, _DEVICE_BAND = 1 << 19, 1 << 23  # pixels whose responses are computed together
+_BAND = PerDevice(1 << 19, 1 << 23)  # pixels whose responses are computed together
 _VOTE_UNIT = 2.0**32  # whole votes add up to the same sum in any order
 
 
+@full_precision()
 def keypoint_sift(
     pixels: torch.Tensor, sizes: np.ndarray, detector: Detector, upright: bool, most: int | None
 ) -> Keypoints:
@@ -62,7 +65,7 @@ def _find(
         responses.append(response)
 
     peaks, strengths = torch.cat(places), torch.cat(responses)
-    kept = strongest(peaks[:, 1], strengths, most)
+    kept = best_of_each(strengths, peaks[:, 1], most)
     levels, owners, centres = peaks[kept, 0], peaks[kept, 1], peaks[kept, 2:]
     extent, frame = extents[levels, owners], upload(frames, device)[levels]
     origins = upload(starts, device)[levels] + owners * frame.prod(1)
@@ -104,11 +107,11 @@ def _peaks(
     from kornia.geometry.subpix import nms2d
 
     count, height, width = level.shape
-    on_cpu, places, responses = level.device.type == "cpu", [], []
-    tall = max((_CPU_BAND if on_cpu else _DEVICE_BAND) // (count * width), 8 * BORDER)
+    places, responses = [], []
+    tall = max(_BAND.on(level.device) // (count * width), 8 * BORDER)
     for rows in slices(height - 2 * BORDER, tall):
         band = level[:, None, rows.start : rows.stop + 2 * BORDER]
-        band = band if on_cpu else band.double()  # float32 convolutions would round to TF32
+        band = band if band.is_cpu else band.double()  # cuDNN may pick a method that rounds more
         if detector.hessian:
             response = hessian_response(band).float()
         else:

@@ -6,12 +6,13 @@ mask, and drops every later point that a new representative covers.
 
 import torch
 
+from gpubof.devices import PerDevice
 from gpubof.ops.library.distances import is_compact, prepared, scores
 from gpubof.ops.ragged import upload
 from gpubof.parallel import slices
 
 _BLOCK = 128
-_CPU_POINTS, _DEVICE_POINTS = 1 << 14, 1 << 20  # padded points in one group of images
+_POINTS = PerDevice(1 << 14, 1 << 20)  # padded points in one group of images
 _FLOAT_ROUNDING = 1e-14  # what float64 may make of the distance between equal vectors
 
 
@@ -21,7 +22,7 @@ def iks(
     device = descriptors.device
     kept = torch.zeros(len(descriptors), dtype=torch.bool, device=device)
     counts = offsets.diff().cpu().numpy()
-    room = _CPU_POINTS if device.type == "cpu" else _DEVICE_POINTS
+    room = _POINTS.on(device)
     by_size = (-counts).argsort()[: (counts > 0).sum()]
     while len(by_size):
         longest = int(counts[by_size[0]])

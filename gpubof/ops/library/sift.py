@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from gpubof.devices import PerDevice
 from gpubof.ops.grid import ANGLES, CLIP, SIDE, WIDTH, DensePoints, Grid, quantise_sift
+from gpubof.ops.precision import full_precision
 from gpubof.ops.ragged import starts_of, upload
 from gpubof.parallel import slices
 
-_CPU_PIXELS, _DEVICE_PIXELS = 1 << 17, 1 << 24  # of equal-sized images described together
+_PIXELS = PerDevice(1 << 17, 1 << 24)  # of equal-sized images described together
 
 
 @cache
@@ -32,11 +34,10 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
     counts = grid.shapes(sizes).prod(1)
     first_pixels, first_points = starts_of(sizes.prod(1)), starts_of(counts)
     points = DensePoints.empty(int(first_points[-1]), device)
-    room = _CPU_PIXELS if device.type == "cpu" else _DEVICE_PIXELS
     # Padding would change the borders, so only images of one size share a batch.
     for height, width in np.unique(sizes[counts > 0], axis=0).tolist():
         alike = np.flatnonzero((sizes == (height, width)).all(1))
-        for part in slices(len(alike), room // (height * width)):
+        for part in slices(len(alike), _PIXELS.on(device) // (height * width)):
             images = alike[part]
             stack = torch.stack([pixels[at : at + height * width] for at in first_pixels[images]])
             ranks = torch.arange(int(counts[images[0]]), device=device)
@@ -47,11 +48,11 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
     return points
 
 
+@full_precision()
 def _describe(images: torch.Tensor, grid: Grid) -> tuple[torch.Tensor, ...]:
     window = upload(grid.window, images.device)
     taps, pitch = len(window), math.gcd(grid.step, grid.cell)  # every cell lies on this lattice
     cells = _kornia().get_gradient_histograms(images / 255)
-    # A convolution of each channel alone stays in float32 on CUDA; others would round to TF32.
     for order in (1, -1):  # down, and then across
         weights = window.view(1, 1, *(taps, 1)[::order]).repeat(ANGLES, 1, 1, 1)
         stride, padding = (pitch, 1)[::order], (taps // 2, 0)[::order]

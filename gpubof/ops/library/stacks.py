@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
+from gpubof.devices import PerDevice
 from gpubof.ops.keypoints import Keypoints
 from gpubof.ops.ragged import starts_of, upload
 from gpubof.parallel import slices
 
-_CPU_PIXELS, _DEVICE_PIXELS = 1 << 19, 1 << 25  # of one stack, with its padding
-_CPU_POINTS, _DEVICE_POINTS = 1 << 9, 1 << 15  # described together
+_PIXELS = PerDevice(1 << 19, 1 << 25)  # of one stack, with its padding
+_POINTS = PerDevice(1 << 9, 1 << 15)  # described together
 
 
 def by_stacks(
@@ -26,9 +27,8 @@ def by_stacks(
     A stack is (n, H, W) uint8. Each image starts at (margin, margin), and its edge is repeated.
     """
     device, starts, parts = pixels.device, starts_of(sizes.prod(1)), []
-    room = _CPU_PIXELS if device.type == "cpu" else _DEVICE_PIXELS
     usable = np.flatnonzero(sizes.min(1) >= smallest_side)
-    for group in _groups(sizes[usable] + 2 * margin, room):
+    for group in _groups(sizes[usable] + 2 * margin, _PIXELS.on(device)):
         images = usable[group]
         found = find(_stack(pixels, starts[images], sizes[images], margin), sizes[images])
         parts.append(found._replace(owners=upload(images, device)[found.owners]))
@@ -37,18 +37,9 @@ def by_stacks(
     return Keypoints(*(column[order] for column in points))
 
 
-def strongest(owners: torch.Tensor, strengths: torch.Tensor, most: int | None) -> torch.Tensor:
-    """Indices of each image's `most` strongest points, in order. A tie goes to the earlier."""
-    order = strengths.argsort(descending=True, stable=True)
-    owners, regrouped = owners[order].sort(stable=True)
-    ranks = torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
-    return order[regrouped[ranks < min(most or len(order), len(order))]]
-
-
 def in_blocks(describe: Callable[..., torch.Tensor], *columns: torch.Tensor) -> torch.Tensor:
     """`describe(*columns)`, a bounded number of points at a time."""
-    size = _CPU_POINTS if columns[0].device.type == "cpu" else _DEVICE_POINTS
-    blocks = slices(len(columns[0]), size) or [slice(0)]
+    blocks = slices(len(columns[0]), _POINTS.on(columns[0].device)) or [slice(0)]
     return torch.cat([describe(*(column[block] for column in columns)) for block in blocks])
 
 

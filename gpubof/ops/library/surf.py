@@ -28,7 +28,8 @@ from gpubof.ops.boxes import (
     summit,
 )
 from gpubof.ops.keypoints import Keypoints
-from gpubof.ops.library.stacks import by_stacks, in_blocks, strongest
+from gpubof.ops.library.ranking import best_of_each
+from gpubof.ops.library.stacks import by_stacks, in_blocks
 from gpubof.ops.ragged import upload
 
 Taps = tuple[tuple[int, int], ...]  # offsets along one axis of an integral image, and weights
@@ -48,7 +49,7 @@ def _find(
     extents = upload(sizes, stack.device)
     found = [_peaks(integral, extents, octave) for octave in range(OCTAVES)]
     owners, points, strengths = (torch.cat(column) for column in zip(*found, strict=True))
-    kept = strongest(owners, strengths, most)
+    kept = best_of_each(strengths, owners, most)
     owners, points = owners[kept], points[kept]
     describe = partial(_describe, integral, dimensions, upright)
     descriptors = in_blocks(describe, owners, extents[owners], points)

@@ -2,11 +2,12 @@
 
 import torch
 
+from gpubof.devices import PerDevice
 from gpubof.errors import UserError
 from gpubof.ops.library.distances import prepared, scores
 from gpubof.parallel import slices
 
-_CPU_BLOCK, _DEVICE_BLOCK = 1 << 20, 1 << 27  # distances held at once
+_BLOCK = PerDevice(1 << 20, 1 << 27)  # distances held at once
 
 
 class WordSearch:
@@ -20,12 +21,9 @@ class WordSearch:
         return prepared(centred, torch.promote_types(centred.dtype, torch.float32))
 
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-        on_cpu = descriptors.device.type == "cpu"
-        use_faiss = on_cpu and k == 1 and self._words.dtype == torch.float32
+        use_faiss = descriptors.is_cpu and k == 1 and self._words.dtype == torch.float32
         search = self._with_faiss if use_faiss else self._with_torch
-        rows = (
-            1 << 14 if use_faiss else (_CPU_BLOCK if on_cpu else _DEVICE_BLOCK) // len(self._words)
-        )
+        rows = 1 << 14 if use_faiss else _BLOCK.on(descriptors.device) // len(self._words)
         indices = torch.empty((len(descriptors), k), dtype=torch.int64, device=descriptors.device)
         distances = torch.empty_like(indices, dtype=torch.float32)
         for part in slices(len(descriptors), rows):

@@ -1,0 +1,22 @@
+"""Ranking the points of every image at once. A tie goes to the earlier point."""
+
+import torch
+
+
+def best_first(scores: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
+    """The indices of float32 scores, image by image and from the highest down, in one sort."""
+    bits = (scores + 0).view(torch.int32).long()
+    in_order = torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # integers that sort as the floats do
+    return ((owners << 32) - in_order).argsort(stable=True)
+
+
+def best_of_each(
+    scores: torch.Tensor, owners: torch.Tensor, most: torch.Tensor | int | None
+) -> torch.Tensor:
+    """As `best_first`, but only the first `most` of an image: one number, or one an image."""
+    order = best_first(scores, owners)
+    if most is None:
+        return order
+    owners = owners[order]
+    ranks = torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
+    return order[ranks < (most[owners] if torch.is_tensor(most) else min(most, len(order)))]

@@ -1,0 +1,74 @@
+"""A user's choice of TF32 or bfloat16 products changes no result."""
+
+import numpy as np
+import pytest
+import torch
+from networks import save_tiny_network
+from torch.overrides import TorchFunctionMode
+
+import gpubof
+from gpubof import CNN, LLC, SVM, VLAD, Fisher, HessianSIFT, NaiveBayes, Saliency, Vocabulary
+from gpubof.ops.precision import full_precision
+
+MATMULS = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+PRODUCTS = {"matmul", "mm", "bmm", "addmm", "addmm_", "baddbmm", "linear", "einsum"}
+
+
+class Rounding(TorchFunctionMode):
+    """Rounds factors whenever the switches allow it, as few CPUs really do."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        name = getattr(function, "__name__", "")
+        switches = MATMULS if name in PRODUCTS else [torch.backends.cudnn.conv] * (name == "conv2d")
+        if any(switch.fp32_precision in ("tf32", "bf16") for switch in switches):
+            last = arguments[-1] if name in PRODUCTS else arguments[0]
+            if last.dtype == torch.float32:
+                rounded = (last * 1.001).bfloat16().float()  # small whole numbers would survive
+                arguments = [rounded if value is last else value for value in arguments]
+        return function(*arguments, **(options or {}))
+
+
+@pytest.fixture(autouse=True)
+def default_switches():
+    yield
+    torch.set_float32_matmul_precision("highest")
+    for switch in (torch.backends, *MATMULS):
+        switch.fp32_precision = "none"
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        {"selection": Saliency(), "encoding": LLC(pca=16), "classifier": SVM("gaussian")},
+        {"selection": Saliency("itti_koch"), "classifier": NaiveBayes()},
+        {"features": HessianSIFT(), "encoding": Fisher(iterations=1)},
+        {"features": CNN(side=32), "encoding": VLAD(), "classifier": SVM(solver="primal")},
+    ],
+    ids=lambda stages: "+".join(type(stage).__name__ for stage in stages.values()),
+)
+def test_results_do_not_follow_the_users_precision(stages, labelled, device, backend, tmp_path):
+    images, labels = (column[:6] for column in labelled)
+    small = Vocabulary(8, iterations=2)
+    model = gpubof.BagOfFeatures(**stages, vocabulary=small, device=device, backend=backend)
+    if isinstance(model.features, CNN):
+        model.set_params(features__model=str(save_tiny_network(tmp_path)))
+    model.set_params(threads=1)  # a mode sees only its own thread
+    expected = model.fit(images, labels).decision_function(images)
+    torch.set_float32_matmul_precision("medium")
+    with Rounding():
+        assert (torch.ones(1, 1) @ torch.full((1, 1), 257.0)).item() != 257
+        found = model.fit(images, labels).decision_function(images)
+    np.testing.assert_array_equal(found, expected)
+    assert torch.get_float32_matmul_precision() == "medium"
+
+
+def test_the_last_to_leave_puts_the_switches_back():
+    torch.backends.fp32_precision = "tf32"
+    first, second = full_precision(), full_precision()
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert [switch.fp32_precision for switch in MATMULS] == ["ieee", "ieee"]
+    assert [switch.fp32_precision for switch in MATMULS] == ["tf32", "tf32"]
+    torch.backends.fp32_precision = "none"
+    assert [switch.fp32_precision for switch in MATMULS] == ["none", "none"]
