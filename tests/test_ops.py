@@ -15,6 +15,7 @@ from support import python, texture
 
 from gpubof import UserError, ops
 from gpubof.ops import backends
+from gpubof.ops.cpu import words as cpu_words
 from gpubof.ops.grid import Grid
 from gpubof.ops.ragged import shuffled, starts_of
 
@@ -199,6 +200,10 @@ def assert_is_exhaustive(descriptors, words, k, backend, device):
 
 
 class TestNearestWord:
+    @pytest.fixture(autouse=True)
+    def pruning_from_the_start(self, monkeypatch):
+        monkeypatch.setattr(cpu_words, "_WORTH_SKETCHING", 0)
+
     @pytest.mark.parametrize(
         ("count", "words", "k"),
         [
@@ -236,6 +241,31 @@ class TestNearestWord:
         values = (128 + values * rng.choice([0.3, 3, 60])).clip(0, 255).astype(np.uint8)
         assert_is_exhaustive(values[:200], values[200:], min(words, 1 + seed % 3), "fused", "cpu")
 
+    @pytest.mark.parametrize(("words", "k"), [(1024, 1), (1025, 5), (2100, 1), (2100, 40)])
+    def test_several_panels_of_words(self, sift, words, k):
+        pairs = np.random.default_rng(0).integers(len(sift), size=(2, words))
+        centres = sift[pairs].float().mean(0).to(torch.uint8)
+        assert_is_exhaustive(sift[:333], centres, k, "fused", "cpu")
+
+    @pytest.mark.parametrize("spread", [0, 1, 4, 30])
+    def test_descriptors_far_outside_the_words(self, spread):
+        """Their sketches are clamped, and their bounds overflow."""
+        rng = np.random.default_rng(spread)
+        axes = rng.normal(size=(5, 128)) / 2
+        words = 128 + spread * rng.normal(size=(300, 5)) @ axes
+        points = 128 + np.geomspace(0.1, 300, 900)[:, None] * rng.normal(size=(900, 5)) @ axes
+        points[::7] += rng.normal(size=128) * 9
+        values = (part.clip(0, 255).astype(np.uint8) for part in (points, words))
+        assert_is_exhaustive(*values, 2, "fused", "cpu")
+
+    def test_sift_is_searched_by_its_sketches(self, sift):
+        """With the search in full made useless, only pruning can find a word."""
+        words = (sift[-300:].float() + sift[-309:-9]).div(2).to(torch.uint8)
+        search = cpu_words.WordSearch(words)
+        search._scoring.tiles[:] = 0
+        found = search(sift[-300:], 1)[0][:, 0].numpy()
+        assert (found == cdist(sift[-300:], words).argmin(1)).mean() > 0.95
+
     def test_floats(self, device):
         values = torch.randn(900, 20, generator=torch.Generator().manual_seed(0)) + 1000
         found = ops.nearest_word(values[:800].to(device), values[800:].to(device))
@@ -250,7 +280,10 @@ class TestNearestWord:
         script = """
 import numpy as np
 from gpubof import ops
-x, w = np.split(np.random.default_rng(0).integers(0, 256, (2300, 128), np.uint8), [2000])
+rng = np.random.default_rng(0)
+near_a_subspace = 128 + 9 * rng.normal(size=(2200, 20)) @ rng.normal(size=(20, 128))
+values = np.r_[rng.integers(0, 256, (500, 128)), near_a_subspace.clip(0, 255)].astype(np.uint8)
+x, w = np.split(values, [2400])
 exact = ((w**2.0).sum(1) - 2.0 * x @ w.T).argmin(1)
 print([ops.nearest_word(x, w, backend=b).tolist() == exact.tolist() for b in ("fused", "library")])
 """

@@ -3,7 +3,8 @@
 Numba's own vectoriser gives up on short rows and never keeps a tile of sums in registers. These
 few LLVM operations do both, and fix the order of float arithmetic, so that results depend neither
 on the processor's vector width nor on the compiler. Indices count elements from the start of a
-contiguous array, and nothing is bounds-checked: callers pad their buffers.
+contiguous array, and nothing is bounds-checked: callers pad their buffers. A vector of int16 has
+twice the lanes, and so the same 64 bytes.
 """
 
 import operator
@@ -15,7 +16,7 @@ from numba import extending, njit, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-LANES = 16
+LANES, SHORT_LANES = 16, 32
 
 intrinsic: Any = extending.intrinsic
 _INLINE: Any = {"forceinline": True, "no_cpython_wrapper": True}
@@ -24,20 +25,21 @@ inlined: Any = njit(nogil=True, error_model="numpy", **_INLINE)
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, count: int | None = None) -> None:
         self.dtype = dtype
-        super().__init__(name=f"Lanes({dtype})")
+        self.count = count or (SHORT_LANES if dtype == types.int16 else LANES)
+        super().__init__(name=f"Lanes({dtype}, {self.count})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-_INT32 = ir.IntType(32)
-_FLOATS, _INTEGERS, _MASK = Lanes(types.float32), Lanes(types.int32), Lanes(types.boolean)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_FLOATS, _INTEGERS, _SHORTS = Lanes(types.float32), Lanes(types.int32), Lanes(types.int16)
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -57,7 +59,8 @@ def _as_lanes(context: Any, builder: Any, value: Any, given: Any, wanted: Lanes)
         return value
     empty = ir.Constant(context.get_value_type(wanted), ir.Undefined)
     scalar = context.cast(builder, value, given, wanted.dtype)
-    return _shuffle(builder, builder.insert_element(empty, scalar, _INT32(0)), empty, [0] * LANES)
+    first = builder.insert_element(empty, scalar, _INT32(0))
+    return _shuffle(builder, first, empty, [0] * wanted.count)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -87,6 +90,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     lanes = _FLOATS if isinstance(value, types.Float) else _INTEGERS
+    lanes = _SHORTS if value == types.int16 else lanes
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _as_lanes(context, builder, args[0], signature.args[0], lanes)
@@ -94,7 +98,7 @@ def splat(_: Any, value: Any) -> Any:
     return lanes(value), generate
 
 
-def _binary(emit: Callable[[Any, bool, Any, Any], Any], result: Lanes | None = None) -> Any:
+def _binary(emit: Callable[[Any, bool, Any, Any], Any], compares: bool = False) -> Any:
     """An operation on lanes and either lanes or a scalar, from `emit(builder, is_float, a, b)`."""
 
     @intrinsic
@@ -103,7 +107,7 @@ def _binary(emit: Callable[[Any, bool, Any, Any], Any], result: Lanes | None = N
             other = _as_lanes(context, builder, args[1], signature.args[1], left)
             return emit(builder, left == _FLOATS, args[0], other)
 
-        return (result or left)(left, right), generate
+        return (Lanes(types.boolean, left.count) if compares else left)(left, right), generate
 
     return apply
 
@@ -131,8 +135,8 @@ for _symbol, _operation in {
     operator.and_: _instruction("and_"),
     operator.or_: _instruction("or_"),
     operator.lshift: _instruction("shl"),
-    operator.gt: _binary(_greater, _MASK),
-    operator.lt: _binary(lambda b, real, x, y: _greater(b, real, y, x), _MASK),
+    operator.gt: _binary(_greater, compares=True),
+    operator.lt: _binary(lambda b, real, x, y: _greater(b, real, y, x), compares=True),
 }.items():
     _bind(_symbol, _operation)
 
@@ -158,49 +162,82 @@ def _unary(result: Any, emit: Callable[[Any, Any], Any]) -> Any:
 
 
 def _reduction(name: str) -> Any:
-    return _unary(
-        types.int32, lambda b, x: _call(b, f"llvm.vector.reduce.{name}.v16i32", _INT32, x)
-    )
+    def emit(builder: Any, x: Any) -> Any:
+        function = f"llvm.vector.reduce.{name}.v{x.type.count}{x.type.element}"
+        return builder.sext(_call(builder, function, x.type.element, x), _INT32)
+
+    return _unary(types.int32, emit)
+
+
+def _float_total(builder: Any, x: Any) -> Any:
+    while (count := x.type.count) > 1:
+        halves = range(count // 2), range(count // 2, count)
+        x = builder.fadd(*(_shuffle(builder, x, x, half) for half in halves))
+    return builder.extract_element(x, _INT32(0))
 
 
 sqrt = _unary(_FLOATS, lambda b, x: _call(b, "llvm.sqrt.v16f32", x.type, x))
 absolute = _unary(_FLOATS, lambda b, x: _call(b, "llvm.fabs.v16f32", x.type, x))
 truncate = _unary(_INTEGERS, lambda b, x: b.fptosi(x, ir.VectorType(_INT32, LANES)))
 to_float = _unary(_FLOATS, lambda b, x: b.sitofp(x, ir.VectorType(ir.FloatType(), LANES)))
-bits = _unary(types.int64, lambda b, x: b.zext(b.bitcast(x, ir.IntType(LANES)), ir.IntType(64)))
+bits = _unary(types.int64, lambda b, x: b.zext(b.bitcast(x, ir.IntType(x.type.count)), _INT64))
 lowest_set_bit = _unary(types.int64, lambda b, x: b.cttz(x, cgutils.true_bit))
+count_set_bits = _unary(types.int64, lambda b, x: b.ctpop(x))
+float_total = _unary(types.float32, _float_total)
 total = _reduction("add")
 smallest = _reduction("smin")
 
 
 @intrinsic
-def pair_dot(_: Any, left: Any, right: Any) -> Any:
-    """Read each int32 lane as two int16, and give a0·b0 + a1·b1: x86's `pmaddwd`."""
+def store_totals(_: Any, array: Any, index: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Store the sums of four int32 vectors, in far fewer steps than four `total`s take."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = ir.VectorType(ir.IntType(16), 2 * LANES)
+        def fold(x: Any, y: Any, first: Any, second: Any) -> Any:
+            return builder.add(_shuffle(builder, x, y, first), _shuffle(builder, x, y, second))
+
+        a, b, c, d = (fold(x, x, range(8), range(8, 16)) for x in args[2:])
+        by_ones = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
+        by_twos = (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)
+        x = fold(fold(a, b, *by_ones), fold(c, d, *by_ones), *by_twos)
+        sums = fold(x, x, range(4), range(4, 8))
+        address = _address(context, builder, signature, args)
+        builder.store(sums, builder.bitcast(address, sums.type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, index, a, b, c, d), generate
+
+
+def _paired_products(result: Lanes, on_avx512: str, on_avx2: str, widen_left: str) -> Any:
+    """Read each lane as two numbers, and give a0·b0 + a1·b1. A scalar fills every 32 bits."""
+    count, width = result.count, result.dtype.bitwidth
+    narrow = ir.VectorType(ir.IntType(width // 2), 2 * count)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         x, y = (
-            builder.bitcast(_as_lanes(context, builder, value, given, _INTEGERS), pairs)
+            builder.bitcast(_as_lanes(context, builder, value, given, _INTEGERS), narrow)
             for value, given in zip(args, signature.args, strict=True)
         )
         features = context.codegen().magic_tuple()[2].split(",")
+        whole, half = (ir.VectorType(ir.IntType(width), lanes) for lanes in (count, count // 2))
         if "+avx512bw" in features:
-            return _call(builder, "llvm.x86.avx512.pmaddw.d.512", args[0].type, x, y)
+            return _call(builder, f"llvm.x86.avx512.{on_avx512}.512", whole, x, y)
         if "+avx2" in features:
+            name = f"llvm.x86.avx2.{on_avx2}"
             low, high = (
-                _call(
-                    builder,
-                    "llvm.x86.avx2.pmadd.wd",
-                    ir.VectorType(_INT32, LANES // 2),
-                    _shuffle(builder, x, x, half),
-                    _shuffle(builder, y, y, half),
-                )
-                for half in (range(LANES), range(LANES, 2 * LANES))
+                _call(builder, name, half, *(_shuffle(builder, v, v, part) for v in (x, y)))
+                for part in (range(count), range(count, 2 * count))
             )
-            return _shuffle(builder, low, high, range(LANES))
-        wide = ir.VectorType(_INT32, 2 * LANES)
-        products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
-        even, odd = (_shuffle(builder, products, products, range(i, 2 * LANES, 2)) for i in (0, 1))
+            return _shuffle(builder, low, high, range(count))
+        wide = ir.VectorType(ir.IntType(width), 2 * count)
+        products = builder.mul(getattr(builder, widen_left)(x, wide), builder.sext(y, wide))
+        even, odd = (_shuffle(builder, products, products, range(i, 2 * count, 2)) for i in (0, 1))
         return builder.add(even, odd)
 
-    return _INTEGERS(left, right), generate
+    return intrinsic(lambda _, left, right: (result(left, right), generate))
+
+
+# Pairs of int16 in int32 lanes.
+pair_dot = _paired_products(_INTEGERS, "pmaddw.d", "pmadd.wd", "sext")
+# Pairs of uint8 by pairs of int8, in int16 lanes. No sum may overflow, for x86 would saturate it.
+byte_dot = _paired_products(_SHORTS, "pmaddubs.w", "pmadd.ub.sw", "zext")
