@@ -10,9 +10,19 @@ from sklearn.decomposition import PCA
 from support import picture, texture
 
 import gpubof
-from gpubof import Features, Images, IttiKoch, Saliency, SaliencyModel, TwoStepPCA, UserError
+from gpubof import (
+    Context,
+    Features,
+    Images,
+    IttiKoch,
+    Saliency,
+    SaliencyModel,
+    TwoStepPCA,
+    UserError,
+)
 from gpubof.devices import PerDevice
-from gpubof.saliency import itti_koch, pca
+from gpubof.ops.library import itti_koch
+from gpubof.saliency import pca
 from gpubof.selection import saliency
 
 CENTRES = [(y, x) for y in range(30, 240, 45) for x in range(35, 300, 46)]
@@ -64,13 +74,20 @@ def two_step_formula(model, colour):
 
 @pytest.mark.parametrize("padded_to", [1, 32])
 @pytest.mark.parametrize(
-    "settings", [{}, {"patch": 5, "stride": 3, "components": 9, "image_components": 3}]
+    "settings",
+    [
+        {},
+        {"patch": 5, "stride": 3, "components": 9, "image_components": 3},
+        {"patch": 3, "stride": 4, "components": 2, "image_components": 0},
+        {"patch": 4, "stride": 1, "components": 5},
+    ],
 )
-def test_two_step_pca_follows_its_formula(settings, padded_to, device, monkeypatch):
+def test_two_step_pca_follows_its_formula(settings, padded_to, device, backend, monkeypatch):
     monkeypatch.setattr(pca, "_PADDED_TO", PerDevice(padded_to, padded_to))
     colours = [coloured(97, 120, 0), coloured(110, 101, 1), picture("checks", 2)]
     model = TwoStepPCA(**settings).fit(batches_of(colours, device))
-    for colour, found in zip(colours, model.maps(images_of(colours, device)), strict=True):
+    maps = model.maps(images_of(colours, device), Context(backend))
+    for colour, found in zip(colours, maps, strict=True):
         # The model interpolates the smoothed map between samples σ/4 apart.
         np.testing.assert_allclose(found.cpu(), two_step_formula(model, colour), rtol=0.01)
 
@@ -124,13 +141,22 @@ def test_itti_and_koch_tell_opposite_contrasts_apart(device):
     assert peak_distance(IttiKoch(), colour, CENTRES[9], device) <= 14
 
 
-def test_flat_and_tiny_images_give_maps_of_zero(model, device):
+def test_flat_and_tiny_images_give_maps_of_zero(model, device, backend):
     sizes = [(70, 90), (1, 1), (7, 300), (300, 2)]
     flats = [np.full((*size, 3), (200, 90, 31), np.uint8) for size in sizes]
     flats.append(np.zeros((40, 40, 3), np.uint8))
-    for flat, found in zip(flats, model.maps(images_of(flats, device)), strict=True):
+    maps = model.maps(images_of(flats, device), Context(backend))
+    for flat, found in zip(flats, maps, strict=True):
         assert (found.shape, found.dtype) == (flat.shape[:2], torch.float32)
         assert not found.any()
+
+
+def test_both_backends_give_the_same_maps(model, device):
+    sizes = [(97, 120), (300, 203), (9, 170), (200, 31)]
+    images = images_of([coloured(*size, seed) for seed, size in enumerate(sizes)], device)
+    fused, library = (model.maps(images, Context(name)) for name in ("fused", "library"))
+    for found, expected in zip(fused, library, strict=True):
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * float(expected.max()))
 
 
 def test_maps_do_not_depend_on_the_batch(model, device):
@@ -201,6 +227,12 @@ def test_ready_made_features_are_refused(name):
     features = Features.of([np.eye(3)], [np.zeros((3, 2))], [(9, 9)])
     with pytest.raises(UserError, match="saliency needs images"):
         gpubof.BagOfFeatures(selection=Saliency(name)).fit(features)
+
+
+def test_a_basis_of_another_patch_is_refused():
+    model = TwoStepPCA().fit(batches_of([coloured(40, 40, 0)])).set_params(patch=9)
+    with pytest.raises(UserError, match="not fitted with patch=9"):
+        model.maps(images_of([coloured(40, 40, 0)]))
 
 
 def test_training_images_must_hold_a_patch():
