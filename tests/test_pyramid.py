@@ -1,12 +1,14 @@
 """The pyramid and the hard histogram, against counts made by hand and by a plain loop."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpubof import BadSetting, Context, Features, Histogram, Vocabulary
+from gpubof import BadSetting, Context, Features, Histogram, UserError, Vocabulary
 from gpubof.encoding.pyramid import Pyramid
 
 WORDS = np.array([[0, 0], [100, 0], [0, 100]], np.uint8)
@@ -74,11 +76,12 @@ def test_worked_example(levels, weights, factors, device, backend):
         max_size=4,
     ),
 )
-def test_every_level_counts_every_point_once_and_in_its_cell(seed, levels, shapes, device):
+def test_every_level_counts_every_point_once_and_in_its_cell(seed, levels, shapes, device, backend):
     rng = np.random.default_rng(seed)
     images = [rng.integers(0, [2 * w, 2 * h, 3], (n, 3)) / [2, 2, 1] for h, w, n in shapes]
     features = features_of(images, [shape[:2] for shape in shapes], device)
-    vectors = histogram(device, levels=levels, weights=[1] * (levels + 1)).encode(features)
+    encoder = histogram(device, levels=levels, weights=[1] * (levels + 1))
+    vectors = encoder.encode(features, Context(backend))
     for vector, points, (height, width, count) in zip(vectors.cpu(), images, shapes, strict=True):
         for level, cells in enumerate(vector.split([3 * 4**n for n in range(levels + 1)])):
             assert cells.sum() == count
@@ -94,6 +97,13 @@ def test_the_outer_half_of_a_border_pixel_is_in_its_cell(device):
         [[(-0.5, -0.5, 0), (79.5, -0.5, 0), (-0.5, 39.5, 0)]], [(40, 80)], device
     )
     assert Pyramid(1).finest_cells(features).tolist() == [0, 1, 2]
+    assert histogram(device, levels=1).encode(features)[0, 3::3].tolist() == [1, 1, 1, 0]
+
+
+def test_features_whose_parts_disagree_never_reach_the_kernel():
+    features = features_of([POINTS], [(40, 80)], "cpu")
+    with pytest.raises(UserError, match="do not agree"):
+        histogram("cpu").encode(replace(features, offsets=2 * features.offsets))
 
 
 def test_levels_are_merged_before_they_are_finished_and_weighted(device):

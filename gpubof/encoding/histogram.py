@@ -26,8 +26,6 @@ class Histogram(Encoder):
 
     def encode(self, features: Features, context: Context = ALONE) -> torch.Tensor:
         pyramid, size = Pyramid(self.levels, self.weights), len(self.vocabulary_.words_)
-        bins = torch.add(self.words(features, context), pyramid.finest_cells(features), alpha=size)
-        # Integers, because float atomics would add in a different order on every run.
-        counts = bins.new_zeros((len(features) * pyramid.side**2, size), dtype=torch.int32)
-        counts.view(-1).scatter_add_(0, bins, counts.new_ones(1).expand(len(bins)))
-        return pyramid.assemble(counts).flatten(1)
+        return pyramid.pool(
+            features, self.words(features, context)[:, None], None, size, context.backend
+        )

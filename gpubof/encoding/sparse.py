@@ -30,7 +30,4 @@ class SparseEncoder(NeighbourEncoder):
         points = self.project(features, context).descriptors
         nearest, distances = self._nearest(points, context)
         codes = self._codes(points, nearest, distances, context)
-        bins = torch.add(nearest, pyramid.finest_cells(features)[:, None], alpha=size)
-        peaks = codes.new_zeros((len(features) * pyramid.side**2, size))
-        peaks.view(-1).scatter_reduce_(0, bins.flatten(), codes.flatten(), "amax")
-        return pyramid.assemble(peaks, torch.maximum).flatten(1)
+        return pyramid.pool(features, nearest, codes, size, context.backend)
