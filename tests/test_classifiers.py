@@ -97,6 +97,21 @@ def test_given_widths_and_two_classes_follow_scikit_learn():
         assert (model.predict(test) == peer.predict(test)).all()
 
 
+@pytest.mark.parametrize("offset", [1e4, -1e4])
+def test_a_common_offset_does_not_change_a_gaussian_svm(offset, device, backend):
+    (train, labels), test = signed(120, length=5, classes=2), signed(40, 5, 2, seed=1)[0]
+    train[:, 0] += 3 * labels
+    train, test = train + np.float32(offset), test + np.float32(offset)
+    model = SVM("gaussian", normalise="none")
+    scores = fit_and_score(model, train, labels, test, device, backend)
+    sigma = cdist(train, train).sum() / (120 * 119)
+    peer = SVC(C=10, gamma=0.5 / sigma**2, tol=1e-5).fit(train - np.float32(offset), labels)
+    assert model.sigma_ == pytest.approx(sigma, rel=1e-5)
+    assert len(model.coefficients_) < 100  # so pruning is met too
+    expected = peer.decision_function(test - np.float32(offset))
+    np.testing.assert_allclose(scores[:, 1], expected, atol=4e-3)
+
+
 def test_cost_is_relative_to_the_mean_squared_length():
     (train, labels), test = histograms(120), histograms(40, seed=1)[0]
     gram = l1(np.concatenate([train, test])) @ l1(train).T

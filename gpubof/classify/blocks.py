@@ -54,16 +54,18 @@ class Space:
     normalisation: Normalisation
     term: Term = PRODUCT
     non_negative: bool = True
+    centre: torch.Tensor | None = None  # taken off the normalised vectors
 
     def is_sparse(self, device: torch.device, backend: str) -> bool:
         """Signed vectors have few zeros, and then nothing beats the library's matrix product."""
-        gains = self.non_negative or self.term != PRODUCT
+        gains = (self.non_negative and self.centre is None) or self.term != PRODUCT
         return uses_numba(device, backend) and gains
 
     def block(self, vectors: torch.Tensor, backend: str) -> Block:
         if self.is_sparse(vectors.device, backend):
             return self.normalisation.sparse(vectors)
-        return Dense(self.normalisation(vectors))
+        values = self.normalisation(vectors)
+        return Dense(values if self.centre is None else values.sub_(self.centre))
 
     def blocks(self, batches: Iterable[torch.Tensor], backend: str) -> Iterator[Block]:
         for vectors in regroup(batches):
@@ -115,6 +117,15 @@ def widened(columns: torch.Tensor) -> torch.Tensor:
     count, width = columns.shape
     table = columns.new_zeros((count, width + -width % COLUMNS))
     table[:, :width] = columns
+    return table
+
+
+def weighted_sums(blocks: Iterable[Block], weights: torch.Tensor, length: int) -> torch.Tensor:
+    """Xᵀ·weights, widened, for the blocks' vectors X and one row of weights a vector."""
+    table, done = widened(weights.new_zeros(()).expand(length, weights.shape[1])), 0
+    for block in blocks:
+        block.add_weighted(widened(weights[done : done + len(block)]), table)
+        done += len(block)
     return table
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from gpubof.ops.cpu.gram import Sparse
+from gpubof.ops.cpu.gram import Sparse, take_roots
 from gpubof.ops.library.gram import TINY
 
 
@@ -31,7 +31,10 @@ class Normalisation:
     def sparse(self, vectors: torch.Tensor) -> Sparse:
         """The same on a CPU, with arithmetic on the non-zeros alone."""
         block = Sparse.of(self._parts(vectors), self.norm)
-        self._raise(torch.from_numpy(block.values))
+        if self.power == 0.5:
+            take_roots(block.values)
+        else:
+            self._raise(torch.from_numpy(block.values))
         return block
 
     def _parts(self, vectors: torch.Tensor) -> torch.Tensor:

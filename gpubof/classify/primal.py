@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from gpubof.classify.blocks import widened
+from gpubof.classify.blocks import weighted_sums, widened
 from gpubof.classify.costs import COSTS, USUAL_COST, best_cost, folds_of, mean_class_accuracy
 from gpubof.classify.scratch import Scratch
 from gpubof.devices import require_memory
@@ -75,11 +75,9 @@ class _Vectors:
 
     def _weighted_sums(self, shares: torch.Tensor) -> torch.Tensor:
         def add_up(indices: range) -> torch.Tensor:
-            table = widened(shares.new_zeros(()).expand(self._length, len(shares)))
-            for index in indices:
-                part = widened(shares[:, self._scratch.spans[index]].T)
-                self._scratch[index].add_weighted(part, table)
-            return table
+            first, last = (self._scratch.spans[index] for index in (indices[0], indices[-1]))
+            blocks = (self._scratch[index] for index in indices)
+            return weighted_sums(blocks, shares.T[first.start : last.stop], self._length)
 
         tables = self._each(add_up)
         total = next(tables)

@@ -13,23 +13,28 @@ from gpubof.classify.blocks import (
     Space,
     all_pair_sums,
     pair_sums,
+    regroup,
     restored,
     spans_of,
     stored,
+    weighted_sums,
     widened,
 )
 from gpubof.classify.costs import USUAL_COST
-from gpubof.classify.normalise import NORMALISATIONS, Normalisation
+from gpubof.classify.normalise import NORMALISATIONS
 from gpubof.classify.primal import Primal
 from gpubof.classify.scratch import require_room, spilled
 from gpubof.devices import require_memory
 from gpubof.encoding.base import VectorKind
 from gpubof.errors import BadSetting, ResultWarning
+from gpubof.ops.cpu.gram import Sparse
+from gpubof.ops.library.gram import PRODUCT, Dense
 from gpubof.ops.precision import full_precision
 from gpubof.stage import ALONE, Context
 
 MOST_DUAL = 20_000  # a count, not a share of memory, so that every machine chooses alike
 _WORTH_PRUNING = 0.9  # the share of support vectors below which the other vectors are dropped
+_MOST_OFFSET = 0.99  # the mean vector's share of the squared lengths, when two digits are lost
 _HOST = torch.device("cpu")
 
 
@@ -143,7 +148,8 @@ class SVM(StreamingClassifier):
 
     @property
     def _space(self) -> Space:
-        return kernels.space_of(self.kernel, self.normalise_, self.non_negative_, self.a, self.b)
+        space = kernels.space_of(self.kernel, self.normalise_, self.non_negative_, self.a, self.b)
+        return replace(space, centre=vars(self).get("centre_"))
 
     def _solver_for(self, count: int) -> str:
         if self.solver != "auto":
@@ -163,8 +169,11 @@ class SVM(StreamingClassifier):
         self.weights_, self.biases_ = primal.solution()
         return primal.unconverged
 
-    def _learn_dual(self, blocks: Sequence[Block], numbers: torch.Tensor, context: Context) -> int:
-        space, device = self._space, numbers.device
+    def _learn_dual(self, blocks: list[Block], numbers: torch.Tensor, context: Context) -> int:
+        device = numbers.device
+        if self.kernel in kernels.DECAYING and self._space.term == PRODUCT:
+            self._centre(blocks, device)
+        space = self._space
         gram = context.remember(
             "gram",
             (repr(space), context.backend, device.type),
@@ -186,8 +195,19 @@ class SVM(StreamingClassifier):
         if self.kernel == "linear":
             self._keep_weights(blocks, torch.from_numpy(coefficients).to(device))
         else:
-            self._keep_support(blocks, torch.from_numpy(coefficients).to(device), own, context)
+            self._keep_support(blocks, torch.from_numpy(coefficients).to(device), own)
         return sum(not machine.converged for machine in machines)
+
+    def _centre(self, blocks: list[Block], device: torch.device) -> None:
+        """A common offset changes no distance, but a large one uses up float32's digits."""
+        length, count = self.n_features_in_, sum(map(len, blocks))
+        shares = torch.full((count, 1), 1 / count, dtype=torch.float32, device=device)
+        mean = weighted_sums(blocks, shares, length)[:, 0].clone()
+        mean_square = torch.cat([block.own_sums(PRODUCT) for block in blocks]).mean()
+        if mean.square().sum() > _MOST_OFFSET * mean_square:
+            self.centre_ = mean
+            for index, block in enumerate(blocks):
+                blocks[index] = Dense(block.dense() - mean)
 
     def _choose_width(self, distances: torch.Tensor, own: torch.Tensor) -> None:
         if self.kernel == "gaussian":
@@ -203,25 +223,18 @@ class SVM(StreamingClassifier):
         return distances.mul_(-min(self.rho_, torch.finfo(torch.float32).max)).exp_()
 
     def _keep_weights(self, blocks: Sequence[Block], coefficients: torch.Tensor) -> None:
-        classes = coefficients.shape[1]
-        table = widened(coefficients.new_zeros(()).expand(self.n_features_in_, classes))
-        for block, span in zip(blocks, spans_of([len(block) for block in blocks]), strict=True):
-            block.add_weighted(widened(coefficients[span]), table)
-        self.weights_ = self.prepared("table", lambda: table).T[:classes]
+        table = weighted_sums(blocks, coefficients, self.n_features_in_)
+        self.weights_ = self.prepared("table", lambda: table).T[: coefficients.shape[1]]
 
     def _keep_support(
-        self,
-        blocks: Sequence[Block],
-        coefficients: torch.Tensor,
-        own: torch.Tensor,
-        context: Context,
+        self, blocks: Sequence[Block], coefficients: torch.Tensor, own: torch.Tensor
     ) -> None:
         used = coefficients.any(1)
         if 0 < used.sum() < _WORTH_PRUNING * len(used):
             spans = spans_of([len(block) for block in blocks])
             kept = (block.dense()[used[span]] for block, span in zip(blocks, spans, strict=True))
-            as_they_are = replace(self._space, normalisation=Normalisation())
-            blocks = list(as_they_are.blocks(kept, context.backend))
+            sparse = isinstance(blocks[0], Sparse)
+            blocks = [Sparse.of(rows) if sparse else Dense(rows.clone()) for rows in regroup(kept)]
             coefficients, own = coefficients[used], own[used]
         self.support_ = [stored(block) for block in blocks]
         self.coefficients_, self.own_sums_ = coefficients, own

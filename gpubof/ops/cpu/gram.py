@@ -19,6 +19,7 @@ from gpubof.ops.cpu.simd import (
     LANES,
     absolute,
     bits,
+    count_set_bits,
     inlined,
     kernel,
     load,
@@ -29,11 +30,14 @@ from gpubof.ops.cpu.simd import (
 )
 from gpubof.ops.cpu.tiles import round_up
 from gpubof.ops.library.gram import HARMONIC, TERMS, TINY, Term, own_power
+from gpubof.parallel import slices, spread
 
 CHUNK = 256  # so that any byte is a place within one; saved support vectors are laid out by it
 COLUMNS = 2 * LANES  # a table's width is a multiple of this
 _PANEL = 4 * LANES
 _MASKS = CHUNK // 64
+_LEAST_CHUNKS = 16  # worth a thread
+_CROWDED = 0.25  # as a share of non-zero entries
 _PRODUCT, _MINIMUM, _HARMONIC = _CODES = (-1.0, -2.0, -3.0)  # a positive code is the power b
 
 
@@ -102,19 +106,21 @@ class Sparse:
         """Quickest with the smaller block as `other`."""
         if other.length != self.length:
             raise UserError(f"expected vectors of length {self.length}, not {other.length}")
-        sums = _zeros(len(self), len(other))
+        # With an odd number of cache lines to a row, a column is spread over the whole cache.
+        sums = _zeros(len(self), round_up(len(other), COLUMNS) + LANES)
         code = _CODES[TERMS.index(term)] if term in TERMS else float(term)
-        step = _PANEL if term in TERMS else COLUMNS  # powers are slow, and calls must be short
+        # Half a panel fits the nearest cache, which pays where most entries meet it. Powers are
+        # slow, and calls must be short.
+        narrow = term not in TERMS or len(self.values) > _CROWDED * self.entries
+        step = COLUMNS if narrow else _PANEL
         for first in range(0, len(other), step):
             last = min(first + step, len(other))
             top = first if other is self else 0  # the rest is known by symmetry
-            part = _zeros(len(self), round_up(last - first, COLUMNS))
-            panel = _zeros(CHUNK, part.shape[1]).numpy()
-            _pair_sums(*self.arrays, top, *other.arrays, first, last, code, panel, part.numpy())
-            sums[:, first:last] = part[:, : last - first]
+            panel = _zeros(CHUNK, round_up(last - first, COLUMNS)).numpy()
+            _pair_sums(*self.arrays, top, *other.arrays, first, last, code, panel, sums.numpy())
         if other is self:
-            sums = sums.tril() + sums.tril(-1).T
-        return sums.mul_(2) if term == HARMONIC else sums
+            _mirror(sums.numpy())
+        return (sums.mul_(2) if term == HARMONIC else sums)[:, : len(other)]
 
     def times(self, table: torch.Tensor) -> torch.Tensor:
         self._check(table)
@@ -125,19 +131,16 @@ class Sparse:
     def add_weighted(self, weights: torch.Tensor, table: torch.Tensor) -> None:
         self._check(table)
         assert weights.shape == (len(self), table.shape[1])
-        _add_weighted(*self.arrays, weights.contiguous().numpy(), table.numpy())
+        factors, rows, chunks = weights.contiguous().numpy(), table.numpy(), len(self.starts)
+
+        def add(part: slice) -> None:
+            own = rows[part.start * CHUNK :]
+            _add_weighted(self.starts[part], self.places, self.values, factors, own)
+
+        spread(add, slices(chunks, max(_LEAST_CHUNKS, -(-chunks // torch.get_num_threads()))))
 
     def _check(self, table: torch.Tensor) -> None:
         assert table.is_contiguous() and table.shape[1] % COLUMNS == 0 and len(table) == self.length
-
-
-@inlined
-def _count_bits(mask: int) -> int:
-    """LLVM knows this loop as one instruction."""
-    count = 0
-    while mask:
-        mask, count = mask & (mask - 1), count + 1
-    return count
 
 
 @kernel
@@ -155,7 +158,7 @@ def _survey(dense: Any, norm: int, starts: Any, masks: Any, scales: Any) -> int:
                 mask |= (bits(sizes < TINY) ^ 0xFFFF) << (at & 63)
                 part = part + (sizes * sizes if norm == 2 else sizes)
             sums, masks[row, word] = sums + part, mask
-            starts[word // _MASKS, row + 1] += _count_bits(mask)
+            starts[word // _MASKS, row + 1] += count_set_bits(mask)
         store(lanes, 0, sums)
         size = 0.0
         for lane in lanes:
@@ -182,6 +185,20 @@ def _pack(dense: Any, masks: Any, scales: Any, starts: Any, places: Any, values:
                     places[uint64(at)] = place
                     values[uint64(at)] = vector[uint64(chunk * CHUNK + place)] * scale
                     mask, at = mask & (mask - 1), at + 1
+
+
+@kernel
+def take_roots(values: Any) -> None:
+    """Square roots that keep their signs, in one pass where torch takes three."""
+    for at in range(len(values)):
+        values[at] = np.copysign(np.sqrt(abs(values[at])), values[at])
+
+
+@kernel
+def _mirror(sums: Any) -> None:
+    for row in range(len(sums)):
+        for column in range(row + 1, len(sums)):
+            sums[row, uint64(column)] = sums[uint64(column), row]
 
 
 @kernel
@@ -253,7 +270,7 @@ def _sweep_any(
     code: float, starts: Any, places: Any, values: Any, top: int,
     table: Any, origin: int, sums: Any, column: int,
 ) -> None:  # fmt: skip
-    if sums.shape[1] - column > COLUMNS:
+    if table.shape[1] - origin % table.shape[1] > COLUMNS:
         _sweep(code, True, starts, places, values, top, table, origin, sums, column)
     else:
         _sweep(code, False, starts, places, values, top, table, origin, sums, column)
@@ -273,13 +290,13 @@ def _pair_sums(
                 panel[other_places[at], uint64(row - first)] = other_values[at]
         rows = starts[chunk]
         if code == _PRODUCT:
-            _sweep_any(_PRODUCT, rows, places, values, top, panel, zero, sums, zero)
+            _sweep_any(_PRODUCT, rows, places, values, top, panel, zero, sums, first)
         elif code == _MINIMUM:
-            _sweep_any(_MINIMUM, rows, places, values, top, panel, zero, sums, zero)
+            _sweep_any(_MINIMUM, rows, places, values, top, panel, zero, sums, first)
         elif code == _HARMONIC:
-            _sweep_any(_HARMONIC, rows, places, values, top, panel, zero, sums, zero)
+            _sweep_any(_HARMONIC, rows, places, values, top, panel, zero, sums, first)
         else:
-            _sweep_any(code, rows, places, values, top, panel, zero, sums, zero)
+            _sweep_any(code, rows, places, values, top, panel, zero, sums, first)
 
 
 @kernel
