@@ -1,6 +1,7 @@
 """Keypoint SIFT, an image at a time. A row of a patch is one vector, and so are its 16 cells."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,7 @@ def keypoint_sift(
     filters = _FILTERS[detector.hessian]
 
     def find(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shapes = level_sizes(np.array([image.shape]), detector)[:, 0]
-        starts = starts_of(shapes.prod(1))
+        shapes, starts = _layout(image.shape, detector)
         pyramid = np.zeros(starts[-1] + LANES, np.float32)
         pyramid[: image.size] = image.ravel()
         peaks = np.empty((starts[-1] // (PEAK_REACH + 1) ** 2, 4), np.float32)
@@ -73,6 +73,13 @@ def keypoint_sift(
         return descriptors, points
 
     return by_images(find, pixels, sizes, 2 * BORDER + 1, WIDTH)
+
+
+@lru_cache(maxsize=1024)  # image sizes repeat, and this costs as much as a small image's points
+def _layout(size: tuple[int, ...], detector: Detector) -> tuple[np.ndarray, np.ndarray]:
+    """The heights and widths of a pyramid's levels, and where each starts."""
+    shapes = level_sizes(np.array([size]), detector)[:, 0]
+    return shapes, starts_of(shapes.prod(1))
 
 
 @inlined

@@ -23,12 +23,12 @@ def by_images(
     width: int,
 ) -> Keypoints:
     """`find(image)` gives descriptors, and rows of x, y, radius and strength."""
-    flat, starts = pixels.contiguous().numpy(), starts_of(sizes.prod(1))
+    flat, starts, shapes = pixels.contiguous().numpy(), starts_of(sizes.prod(1)), sizes.tolist()
 
     def work(image: int) -> tuple[np.ndarray, np.ndarray]:
-        if sizes[image].min() < smallest_side:
+        if min(shapes[image]) < smallest_side:
             return np.empty((0, width), np.uint8), np.empty((0, 4), np.float32)
-        return find(flat[starts[image] : starts[image + 1]].reshape(sizes[image]))
+        return find(flat[starts[image] : starts[image + 1]].reshape(shapes[image]))
 
     descriptors, points = zip(*spread(work, range(len(sizes))), strict=True)
     owners = np.repeat(np.arange(len(sizes)), [len(part) for part in points])

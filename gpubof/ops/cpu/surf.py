@@ -52,9 +52,7 @@ def surf(
 
     def find(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         height, width = image.shape
-        # A spare row takes the vectors that run past the last one's end.
-        integral = np.zeros((height + 2 * MARGIN + 2, width + 2 * MARGIN + 1), np.int32)
-        _integrate(np.pad(image, MARGIN, mode="edge"), integral)
+        integral = _integrate(image)
         peaks = np.empty((image.size // 3, 4), np.float32)  # no two of an octave are neighbours
         points = strongest_rows(peaks[: _detect(integral, height, width, peaks)], most)
         descriptors = np.empty((len(points), dimensions), np.uint8)
@@ -68,12 +66,29 @@ def surf(
 
 
 @kernel
-def _integrate(image: Any, integral: Any) -> None:
-    for y in range(image.shape[0]):
-        row, above, here, running = image[y], integral[y, 1:], integral[y + 1, 1:], 0
-        for x in range(len(row)):
-            running += row[x]
-            here[x] = above[x] + running
+def _integrate(image: Any) -> Any:
+    """Of the image with its edge repeated. The margins are most of a small one, and cost little."""
+    height, width = image.shape
+    # A spare row takes the vectors that run past the last one's end.
+    integral = np.empty((height + 2 * MARGIN + 2, width + 2 * MARGIN + 1), np.int32)
+    integral[0] = integral[-1] = 0
+    sums = np.zeros(integral.shape[1], np.int32)  # along the image's row
+    for y in range(height + 2 * MARGIN):
+        if y == 0 or MARGIN < y < MARGIN + height:
+            row, inside, after = image[max(y - MARGIN, 0)], sums[MARGIN + 1 :], sums[-MARGIN:]
+            first, last = np.int32(row[0]), np.int32(row[-1])
+            for x in range(MARGIN + 1):
+                sums[x] = x * first
+            running = MARGIN * first
+            for x in range(width):
+                running += row[x]
+                inside[x] = running
+            for x in range(MARGIN):
+                after[x] = running + (x + 1) * last
+        above, here = integral[y], integral[y + 1]
+        for x in range(len(sums)):
+            here[x] = above[x] + sums[x]
+    return integral
 
 
 @inlined
@@ -155,6 +170,8 @@ def _detect(integral: Any, height: int, width: int, peaks: Any) -> int:
     ring = np.zeros((3, LAYERS, width + LANES), np.float32)
     cube, count = np.empty((3, 3, 3), np.float64), 0
     for octave in range(OCTAVES):
+        if 3 * LOBES[octave, 1] > min(height, width):
+            break
         step = 1 << octave
         columns = -(-width // step)
         for newest in range(-(-height // step)):
