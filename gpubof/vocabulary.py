@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from gpubof import checks
+from gpubof.devices import PerDevice
 from gpubof.errors import UserError
 from gpubof.ops.backends import resolve_backend, word_search
 from gpubof.ops.single import as_descriptors, require_like
@@ -15,7 +17,7 @@ from gpubof.parallel import using_threads
 from gpubof.stage import ALONE, Context, Stage
 
 DEFAULT_WORDS, MAX_WORDS = 1024, 1 << 20
-_SUMMED_AT_ONCE = 1 << 12
+_ROWS_AT_ONCE = PerDevice(1 << 9, 1 << 15)
 
 
 class Vocabulary(Stage):
@@ -79,10 +81,12 @@ def _like(centres: torch.Tensor, descriptors: torch.Tensor) -> torch.Tensor:
 @using_threads(1)
 def _distinct_rows(descriptors: torch.Tensor) -> np.ndarray:
     """The first index of every different row, told apart by a 64-bit hash of its bits."""
-    bits = (descriptors + 0).view(torch.int32) if descriptors.is_floating_point() else descriptors
+    padded = pad(descriptors, (0, -descriptors.shape[1] % 4)).contiguous()
+    bits = (padded + 0).view(torch.int32)  # adding turns −0 into 0
     factors = np.random.default_rng(0).integers(-(2**63), 2**63, bits.shape[1])
     weights = torch.from_numpy(factors | 1).to(bits.device)
-    hashes = torch.cat([(part * weights).sum(1) for part in bits.split(_SUMMED_AT_ONCE)])
+    parts = bits.split(_ROWS_AT_ONCE.on(bits.device))
+    hashes = torch.cat([(part * weights).sum(1) for part in parts])
     return np.sort(np.unique(hashes.cpu().numpy(), return_index=True)[1])
 
 
@@ -126,10 +130,9 @@ class _Assigner:
         # Few points change their word, so only those are moved. Whole numbers add exactly in
         # float64, so no order of adding changes a word.
         words = nearest[:, 0]
-        for moved in (words != self.words).nonzero()[:, 0].split(_SUMMED_AT_ONCE):
-            values = self.descriptors[moved].double()
-            self.sums.index_add_(0, words[moved], values).index_add_(
-                0, self.words[moved], values, alpha=-1
-            )
+        for moved in (words != self.words).nonzero()[:, 0].split(_ROWS_AT_ONCE.on(words.device)):
+            values = self.descriptors.index_select(0, moved).double()
+            self.sums.index_add_(0, words.index_select(0, moved), values)
+            self.sums.index_add_(0, self.words.index_select(0, moved), values.neg_())
         self.words = words
         return words.cpu().numpy(), distances, self.sums[:-1]

@@ -271,6 +271,25 @@ class TestNearestWord:
         found = ops.nearest_word(values[:800].to(device), values[800:].to(device))
         np.testing.assert_array_equal(found.cpu(), cdist(values[:800], values[800:]).argmin(1))
 
+    @pytest.mark.parametrize(("words", "k"), [(1, 1), (3, 3), (300, 1), (1100, 4)])
+    @pytest.mark.parametrize(("rank", "width", "unit"), [(8, 70, 1e-9), (300, 300, 1e9)])
+    def test_floats_are_a_float64_search(self, words, k, rank, width, unit):
+        """Near twins among the words, and outliers, are beyond the grid and need the library."""
+        rng = np.random.default_rng(words)
+        values = rng.normal(size=(400 + words, rank)) @ rng.normal(size=(rank, width))
+        values[:20] *= 30
+        values[401:410] = values[400] + rng.normal(size=values[401:410].shape) / 999
+        points, centres = np.split((unit * values).astype(np.float32), [400])
+        squared = cdist(points, centres, "sqeuclidean")
+        indices, distances = ops.nearest_words(points, centres, k, backend="fused")
+        expected = np.sort(squared)[:, :k]
+        np.testing.assert_allclose(np.take_along_axis(squared, indices.numpy(), 1), expected, 2e-6)
+        np.testing.assert_allclose(distances, expected, 1e-5)
+
+    def test_a_tie_of_floats_goes_to_the_lowest_index(self, backend):
+        small = np.random.default_rng(0).integers(0, 3, (756, 6)).astype(np.float32)
+        assert_is_exhaustive(small[:500], small[500:], 2, backend, "cpu")
+
     @pytest.mark.parametrize(
         "variables",
         [{"ONEDNN_MAX_CPU_ISA": "AVX2"}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}],

@@ -80,4 +80,6 @@ def select_batch(
 
 def word_search(words: torch.Tensor, backend: str) -> Search:
     """Prepare once for many searches with descriptors of the words' type."""
+    if words.dtype == torch.float32 and uses_numba(words.device, backend):
+        return form_of("float_words", words.device, backend).WordSearch(words)
     return form_of("words", words.device, backend, is_compact(words)).WordSearch(words)

@@ -29,7 +29,7 @@ def as_descriptors(name: str, values: Any) -> torch.Tensor:
     if values.dtype == torch.uint8:
         return values
     values = values.to(torch.promote_types(values.dtype, torch.float32))
-    if not (values.abs() <= _LARGEST).all():
+    if len(values) and not torch.stack(values.aminmax()).abs().max() <= _LARGEST:
         raise UserError(f"{name} contain NaN, infinity or numbers beyond {_LARGEST:g}")
     return values
 

@@ -46,13 +46,14 @@ class Scoring(NamedTuple):
     def of(cls, words: np.ndarray, norms: np.ndarray, count: int, width: int) -> "Scoring":
         offsets = np.full(count, _NEVER, np.int32)
         offsets[: len(words)] = norms * _TILES + np.arange(len(words)) // LANES % _TILES
-        return cls(as_tiles(words * (-2 * _TILES), count, width), aligned(offsets))
+        return cls(as_tiles(words, count, width), aligned(offsets))
 
 
 @inlined
 def offer(best: Any, row: int, word: int, distance: int) -> None:
     """Keep a row's lowest keys sorted and distinct, with no branch that the data decide."""
-    key, last = (np.int64(distance) << 32) | word, np.uint64(best.shape[1] - 1)
+    key: Any = (np.int64(distance) << 32) | word
+    last = np.uint64(best.shape[1] - 1)
     for place in range(last):
         held = best[np.uint64(row), place]
         best[np.uint64(row), place] = min(held, key)
@@ -79,8 +80,9 @@ def search_in_full(block: Block, first: int, words: Scoring, start: int, scores:
     size = min(PANEL, len(words.offsets) - start)
     for word in range(0, size, LANES):
         products = products_of(block, first, words.tiles, (start + word) // LANES)
+        offsets = load(words.offsets, start + word)
         for row in range(ROWS):
-            store(scores, row * PANEL + word, products[row] + load(words.offsets, start + word))
+            store(scores, row * PANEL + word, offsets - products[row] * (2 * _TILES))
     for row in range(ROWS):
         norm = block.norms[np.uint64(first + row)]
         for _ in range(block.best.shape[1]):

@@ -133,4 +133,4 @@ def sketch(block: Block, first: int, words: WordSketches, own: RowSketches) -> N
 def bound_limit(distance: int, words: WordSketches, row_error: float) -> int:
     """Every word within this squared distance has a bound below the result."""
     reach = math.sqrt(distance) / words.step + row_error + words.error
-    return np.int64(min(reach, _REACH) ** 2 / 2) + 2 - 2**15
+    return int(min(reach, _REACH) ** 2 / 2) + 2 - 2**15

@@ -1,6 +1,6 @@
 """Exact nearest words: pruned by sketches where they rule out enough, and otherwise in full."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,18 @@ from gpubof.ops.cpu.tiles import ROWS, product, round_up
 from gpubof.parallel import slices, spread, using_threads
 
 _BLOCK = 64  # descriptors that meet a panel while it is in the cache
-_SHARE = 1 << 20  # distances worth a thread
+_SHARE = 1 << 17  # distances worth a thread
 _WORTH_SKETCHING = 1 << 11  # descriptors that repay making the words' sketches
 _PAYOFF = 4  # a pruned search saves this many times what a failed one wastes
 _MOST_PATIENCE = 32  # blocks searched in full before sketches are tried again
 
 
 class WordSearch:
-    """Finds the nearest of fixed uint8 words."""
+    """Finds the nearest of fixed words: uint8, or int16 with no distance above 9,100."""
 
     def __init__(self, words: torch.Tensor) -> None:
         self._count, width = round_up(len(words), GROUP), round_up(words.shape[1], 2 * LANES)
-        self._mean = (words.numpy().sum(0, np.uint32) // len(words)).astype(np.int16)
+        self._mean = (words.numpy().mean(0).round()).astype(np.int16)
         centred = words.numpy() - self._mean
         self._centred = (
             centred,
@@ -45,15 +45,22 @@ class WordSearch:
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
         values, count = descriptors.contiguous().numpy(), len(descriptors)
         self._searched += count
-        words = self._words if self._prunable and self._searched >= _WORTH_SKETCHING else None
+        prune = self._prunable and self._searched >= _WORTH_SKETCHING
+        tables = self._mean, self._scoring, self._words if prune else _unused_words(), prune
         indices, distances = np.empty((count, k), np.int64), np.empty((count, k), np.float32)
 
         def search(at: slice) -> None:
-            _search(values[at], self._mean, self._scoring, words, indices[at], distances[at])
+            _search(values[at], *tables, indices[at], distances[at])
 
         threads = max(1, min(torch.get_num_threads(), count * self._count // _SHARE))
         spread(search, slices(count, -(-count // threads)))
         return torch.from_numpy(indices), torch.from_numpy(distances)
+
+
+@cache
+def _unused_words() -> Words:
+    """Something of the right type, so that one compiled kernel serves with and without pruning."""
+    return Words.of(np.zeros((1, AXES), np.int16), np.zeros(1, np.int32), GROUP, AXES)
 
 
 @inlined
@@ -74,26 +81,23 @@ def _fill(block: Block, descriptors: Any, mean: Any) -> int:
 
 @kernel
 def _search(
-    descriptors: Any, mean: Any, scoring: Scoring, words: Any, indices: Any, distances: Any
-) -> None:
+    descriptors: Any, mean: Any, scoring: Scoring, words: Words, prune: bool,
+    indices: Any, distances: Any,
+) -> None:  # fmt: skip
     pairs, k = len(scoring.tiles) // len(scoring.offsets), indices.shape[1]
     best = np.empty((_BLOCK, k), np.int64)
     block = Block(np.zeros(_BLOCK * pairs, np.int32), pairs, np.empty(_BLOCK, np.int64), best)
     own, room, scores = blank_sketches(_BLOCK), make_room(), np.empty(ROWS * PANEL, np.int32)
-    waiting, patience = 0, 1
+    waiting, patience = 0 if prune else len(descriptors), 1
     for done in range(0, len(descriptors), _BLOCK):
         rows = _fill(block, descriptors[done : done + _BLOCK], mean)
-        if words is not None and not waiting:
+        if not waiting:
             for first in range(0, rows, ROWS):
                 sketch(block, first, words.sketches, own)
         gain = 0
         for start in range(0, len(scoring.offsets), PANEL):
             for first in range(0, rows, ROWS):
-                if (
-                    words is not None
-                    and not waiting
-                    and search_by_sketch(block, own, first, words, start, room)
-                ):
+                if not waiting and search_by_sketch(block, own, first, words, start, room):
                     gain += _PAYOFF
                 else:
                     search_in_full(block, first, scoring, start, scores)
