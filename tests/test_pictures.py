@@ -76,14 +76,14 @@ def test_formats_and_depths(tmp_path, name, pixels, mode, options, within):
 
 
 @pytest.mark.parametrize("factor", [257, 16], ids=["16 bits", "12 bits in 16"])
-@pytest.mark.parametrize("kind", ["png", "tiff", "ppm"])
+@pytest.mark.parametrize("kind", ["png", "tiff", "ppm", "wide.ppm"])
 def test_deep_colour(tmp_path, factor, kind):
     deep, (height, width), path = RGB.astype(np.uint16) * factor, GREY.shape, tmp_path / f"a.{kind}"
     if kind == "png":
         rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in deep)
         path.write_bytes(png(width, height, 16, 2, rows))
-    elif kind == "ppm":
-        header = f"P6 {width} {height} {65535 if factor == 257 else 4095}\n"
+    elif "ppm" in kind:
+        header = f"P6 {width} {height} {4095 if (factor, kind) == (16, 'ppm') else 65535}\n"
         path.write_bytes(header.encode() + deep.astype(">u2").tobytes())
     else:
         tifffile.imwrite(path, deep, photometric="rgb", compression="zlib")

@@ -1,4 +1,4 @@
-"""PNG and TIFF files of over 8 bits a sample, which Pillow cuts short, scrambles or refuses."""
+"""PNG, TIFF and PPM files of over 8 bits a sample, which Pillow cuts short, scrambles or refuses."""
 
 import struct
 from collections.abc import Callable
@@ -32,6 +32,13 @@ def read_deep(file: BinaryIO, check_size: SizeCheck) -> Image.Image | None:
         with TiffFile(file) as tiff:
             if np.max(tiff.pages.first.bitspersample) > 8:
                 return _from_page(tiff.pages.first, check_size)
+    if head[:2] == b"P6":
+        header: Any = Image.open(file)
+        if header.tile[0].args[-1] == 65535:  # which cameras write for 10 or 12 bits too
+            check_size(*header.size)
+            file.seek(header.tile[0].offset)
+            values = np.frombuffer(file.read(6 * header.width * header.height), ">u2")
+            return Image.fromarray(to_8_bit(values.reshape(header.height, header.width, 3)))
     return None
 
 
