@@ -17,11 +17,14 @@ from gpubof.ops.cpu.simd import (
     inlined,
     kernel,
     load,
+    load_four_bytes,
     maximum,
     minimum,
     splat,
     sqrt,
     store,
+    to_float,
+    transpose_8,
     truncate,
     where,
 )
@@ -69,6 +72,26 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
 
     spread(describe, bands)
     return points
+
+
+@inlined
+def _deal(
+    pixels: Any, margin: int, step: int, line: Any, fours: Any, rows: Any, start: int
+) -> None:
+    """Deal a row of pixels into planes, with its ends repeated into the margins."""
+    plane, width = len(fours), min(len(pixels), len(line) - margin)
+    for x in range(margin):
+        line[x] = pixels[0]
+    for x in range(width):
+        line[np.uint64(margin + x)] = pixels[x]
+    line[margin + width :] = pixels[-1]
+    for first in range(0, step, 4):
+        for x in range(plane):
+            fours[x] = load_four_bytes(line, x * step + first)
+        for byte in range(min(4, step - first)):
+            for x in range(0, plane, LANES):
+                values = to_float((load(fours, x) >> (8 * byte)) & 255)
+                store(rows, start + (first + byte) * plane + x, values)
 
 
 @inlined
@@ -186,13 +209,11 @@ def _describe_band(
     plane = -(-(columns + shift_of[SIDE - 1] + reach) // LANES) * LANES
     size = plane * step
 
-    source = np.empty(size, np.uint32)
+    line, fours = np.empty(size + 3, np.uint8), np.empty(plane, np.int32)
     inside = np.empty(size, np.float32)
     for r in range(step):
         for q in range(plane):
-            x = (q - 1) * step + r - before
-            source[r * plane + q] = min(max(x, 0), width - 1)
-            inside[r * plane + q] = 0 <= x < width
+            inside[r * plane + q] = 0 <= (q - 1) * step + r - before < width
     across = np.empty(len(phases) * taps, np.int64)
     for tap in range(len(across)):
         x = phases[tap // taps] + tap % taps
@@ -208,7 +229,7 @@ def _describe_band(
     pooled = np.zeros(taps * ANGLES * stride, np.float32)
     cells = np.zeros(ring * _CELL_PLANES * stride + LANES, np.float32)
     places = np.empty(SIDE * SIDE, np.int64)
-    tile = np.empty(_QUADS * LANES, np.int32)
+    tile, turned = np.empty(_QUADS * LANES, np.int32), np.empty(LANES * _QUADS, np.int32)
     norms = np.empty(LANES, np.float32)
 
     top = first * step - before
@@ -217,9 +238,7 @@ def _describe_band(
         slot = (y - top) % taps
         if 0 <= y < height:
             while dealt <= min(y + 1, height - 1):
-                start = np.uint64(1 + dealt % 3 * size)
-                for at in range(size):
-                    rows[start + np.uint64(at)] = image[np.uint64(dealt), source[at]]
+                _deal(image[dealt], step + before, step, line, fours, rows, 1 + dealt % 3 * size)
                 dealt += 1
             above, below = max(y - 1, 0) % 3, min(y + 1, height - 1) % 3
             _vote(rows, 1 + above * size, 1 + y % 3 * size, 1 + below * size, inside, plane, votes)
@@ -249,10 +268,15 @@ def _describe_band(
                 places[SIDE * cy + cx] = target + phase_of[cx] * span + shift_of[cx]
         for x in range(0, columns, LANES):
             store(norms, 0, _normalise(cells, places, x, stride, root, tile))
+            for quad in range(0, _QUADS, 8):
+                for lane in range(0, LANES, 8):
+                    at = quad * LANES + lane
+                    transpose_8(tile, at, LANES, turned, lane * _QUADS + quad, _QUADS)
+            done = (origin // step - first) * columns + x
             for lane in range(min(LANES, columns - x)):
-                point = np.uint64((origin // step - first) * columns + x + lane)
-                for quad in range(_QUADS):
-                    quads[point, quad] = tile[quad * LANES + lane]
+                point = np.uint64(done + lane)
+                for quad in range(0, _QUADS, LANES):
+                    store(quads, (done + lane) * _QUADS + quad, load(turned, lane * _QUADS + quad))
                 positions[point, 0] = (x + lane) * step + centre
                 positions[point, 1] = origin + centre
                 strengths[point] = norms[lane]

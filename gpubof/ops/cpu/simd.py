@@ -79,6 +79,17 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_four_bytes(_: Any, array: Any, index: Any) -> Any:
+    """As one int32, with the first byte lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args)
+        return builder.load(builder.bitcast(address, _INT32.as_pointer()), align=1)
+
+    return types.int32(array, index), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=1)
@@ -135,6 +146,7 @@ for _symbol, _operation in {
     operator.and_: _instruction("and_"),
     operator.or_: _instruction("or_"),
     operator.lshift: _instruction("shl"),
+    operator.rshift: _instruction("ashr"),
     operator.gt: _binary(_greater, compares=True),
     operator.lt: _binary(lambda b, real, x, y: _greater(b, real, y, x), compares=True),
 }.items():
@@ -188,24 +200,58 @@ total = _reduction("add")
 smallest = _reduction("smin")
 
 
+def _zip(builder: Any, x: Any, y: Any, way: Any) -> Any:
+    return [_shuffle(builder, x, y, order) for order in way]
+
+
+# Ways to interleave two vectors of eight lanes into two others, which x86 does in one step each.
+_BY_ONES = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
+_BY_TWOS = (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)
+_BY_FOURS = (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)
+
+
 @intrinsic
 def store_totals(_: Any, array: Any, index: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """Store the sums of four int32 vectors, in far fewer steps than four `total`s take."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def fold(x: Any, y: Any, first: Any, second: Any) -> Any:
-            return builder.add(_shuffle(builder, x, y, first), _shuffle(builder, x, y, second))
+        def fold(x: Any, y: Any, way: Any) -> Any:
+            return builder.add(*_zip(builder, x, y, way))
 
-        a, b, c, d = (fold(x, x, range(8), range(8, 16)) for x in args[2:])
-        by_ones = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
-        by_twos = (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)
-        x = fold(fold(a, b, *by_ones), fold(c, d, *by_ones), *by_twos)
-        sums = fold(x, x, range(4), range(4, 8))
+        a, b, c, d = (fold(x, x, (range(8), range(8, 16))) for x in args[2:])
+        x = fold(fold(a, b, _BY_ONES), fold(c, d, _BY_ONES), _BY_TWOS)
+        sums = fold(x, x, (range(4), range(4, 8)))
         address = _address(context, builder, signature, args)
         builder.store(sums, builder.bitcast(address, sums.type.as_pointer()), align=1)
         return context.get_dummy_value()
 
     return types.none(array, index, a, b, c, d), generate
+
+
+@intrinsic
+def transpose_8(
+    _: Any, source: Any, start: Any, stride: Any, target: Any, place: Any, pitch: Any
+) -> Any:
+    """Copy 8 × 8 int32, turned over. The rows lie `stride` apart, and then `pitch` apart."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def addresses(first: int) -> Any:
+            array, index, step = args[first : first + 3]
+            data = context.make_array(signature.args[first])(context, builder, array).data
+            places = (builder.add(index, builder.mul(step, _INT64(row))) for row in range(8))
+            row_type = ir.VectorType(_INT32, 8).as_pointer()
+            return [builder.bitcast(builder.gep(data, [at]), row_type) for at in places]
+
+        rows = [builder.load(address, align=1) for address in addresses(0)]
+        for distance, way in ((1, _BY_ONES), (2, _BY_TWOS), (4, _BY_FOURS)):
+            for row in (row for row in range(8) if not row & distance):
+                rows[row], rows[row + distance] = _zip(builder, *rows[row::distance][:2], way)
+        for row, address in zip((0, 2, 1, 3, 4, 6, 5, 7), addresses(3), strict=True):
+            builder.store(rows[row], address, align=1)
+        return context.get_dummy_value()
+
+    index = types.int64
+    return types.none(source, index, index, target, index, index), generate
 
 
 def _paired_products(result: Lanes, on_avx512: str, on_avx2: str, widen_left: str) -> Any:
