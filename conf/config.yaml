@@ -42,7 +42,7 @@ hydra:
     subdir: ${job_name:}  # from the job's settings, so that a sweep can be run again into its folder
   callbacks:
     sweep_start:
-      _target_: gpubof.cli.app.SweepStart
+      _target_: gpubof.cli.sweeps.SweepStart
   job_logging:
     formatters:
       plain:

@@ -5,8 +5,6 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from gpubof.errors import BadSetting
 
 
@@ -47,8 +45,15 @@ def fraction(key: str, value: Any) -> None:
 
 
 def flag(key: str, value: Any) -> None:
+    import numpy as np  # here, so that `gpubof --help` need not wait for it
+
     if not isinstance(value, bool | np.bool_):
         raise BadSetting(key, value, "true or false")
+
+
+def optional_text(key: str, value: Any, meaning: str) -> None:
+    if not isinstance(value, str | None):
+        raise BadSetting(key, value, f"{meaning}, or null")
 
 
 def choice(key: str, value: Any, options: Collection[object]) -> None:

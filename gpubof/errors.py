@@ -17,8 +17,12 @@ class UnreadableImage(UserError):
         return f"{self.path} {self.reason}"
 
 
-class TooLarge(UnreadableImage):
-    """A picture over the limit of pixels. It is sound, so a run stops and does not skip it."""
+class RefusedFile(UnreadableImage):
+    """A file that is not damaged, but cannot be used. A run stops at it and does not skip it."""
+
+
+class TooLarge(RefusedFile):
+    """A picture over the limit of pixels."""
 
 
 class BadSetting(UserError):

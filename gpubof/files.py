@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
@@ -46,13 +47,29 @@ def from_cell(text: str) -> str:
 
 
 def write_rows(stream: TextIO, rows: Iterable[Sequence[object]]) -> None:
-    csv.writer(stream, lineterminator="\n").writerows(map(as_cell, row) for row in rows)
+    plain = csv.writer(stream, lineterminator="\n")
+    quoted = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in rows:
+        cells = [*map(as_cell, row)]
+        # The writer leaves these bare, and a reader would drop the space or end the row.
+        fragile = any(cell.startswith(" ") or "\r" in cell for cell in cells)
+        (quoted if fragile else plain).writerow(cells)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """UTF-8, but a file name that is not keeps its own bytes."""
     with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
-        write_rows(stream, [header])
-        write_rows(stream, rows)
+        write_rows(stream, chain([header], rows))
+
+
+def open_csv(path: Path) -> TextIO:
+    """For reading what `write_csv` wrote, even after a spreadsheet has saved it again."""
+    return path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def file_digest(path: str | Path) -> str:

@@ -30,15 +30,16 @@ class Ranks:
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
         """This rank's run of consecutive items."""
-        edge = len(items) * self.rank // self.count, len(items) * (self.rank + 1) // self.count
-        return items[edge[0] : edge[1]]
+        start, stop = (len(items) * rank // self.count for rank in (self.rank, self.rank + 1))
+        return items[start:stop]
 
     def everyones(self, value: Item) -> list[Item]:
         return list(self.merge([value]))
 
     def leaders(self, value: Item) -> Item:
         """Rank 0's value."""
-        return next(iter(list(self.merge([value] if self.rank == 0 else []))))
+        [first] = self.merge([value] if self.rank == 0 else [])
+        return first
 
     def merge(self, own: Iterable[Item], leader_only: bool = False) -> Iterator[Item]:
         """All ranks' items in rank order, on every rank or on rank 0 alone.

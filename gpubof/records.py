@@ -13,6 +13,8 @@ from gpubof.ops.grid import SIFT_SCALE
 from gpubof.ops.ragged import offsets_of, owners_of, ranks_of, starts_of, upload
 from gpubof.ops.single import as_descriptors, as_tensor
 
+_PER_POINT = ("descriptors", "positions", "scales", "strengths")
+
 
 @dataclass(frozen=True, eq=False)
 class Images:
@@ -100,9 +102,10 @@ class Features:
 
         Scales default to 1, strengths to the norms, and `unit` to 1, or to SIFT's 512 for uint8.
         """
-        sizes = np.asarray(sizes, np.int64)
+        sizes = np.asarray(sizes)
         parts = [as_descriptors("descriptors", part) for part in descriptors]
-        if not parts or sizes.shape != (len(parts), 2) or (sizes < 1).any():
+        usable = sizes.dtype.kind in "iuf" and ((sizes >= 1) & (sizes < 2**31)).all()
+        if not (parts and sizes.shape == (len(parts), 2) and usable):
             raise UserError(
                 f"{len(parts)} sets of descriptors need as many sizes (height, width) of 1 or more"
             )
@@ -119,16 +122,17 @@ class Features:
                 raise UserError(f"{name} contain NaN or infinity")
             return whole
 
-        norms = (joined.float() - zero).norm(dim=1) if strengths is None else None
+        if scales is None:
+            scales = [part.new_ones(len(part)) for part in parts]
+        if strengths is None:
+            strengths = [(part.float() - zero).norm(dim=1) for part in parts]
         features = cls(
             joined,
             column("positions", positions, 2),
-            column("scales", scales)
-            if scales is not None
-            else joined.new_ones(len(joined), dtype=torch.float32),
-            column("strengths", () if strengths is None else strengths) if norms is None else norms,
+            column("scales", scales),
+            column("strengths", strengths),
             upload(starts_of(np.array(counts)), joined.device),
-            sizes,
+            sizes.astype(np.int64),
             unit or (SIFT_SCALE if joined.dtype == torch.uint8 else 1.0),
             zero,
         )
@@ -214,6 +218,3 @@ class Features:
 def _require_alike(descriptors: Sequence[torch.Tensor]) -> None:
     if len(kinds := {f"{part.shape[1]} × {part.dtype}" for part in descriptors}) > 1:
         raise UserError(f"descriptors must all be alike, not {' and '.join(sorted(kinds))}")
-
-
-_PER_POINT = ("descriptors", "positions", "scales", "strengths")

@@ -1,4 +1,4 @@
-"""Generated pictures, and ways to call the command line."""
+"""Generated pictures, the records made of them, and ways to call the command line."""
 
 import csv
 import json
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +18,10 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
+import gpubof
+
 REPOSITORY = Path(__file__).resolve().parents[1]
+RUN_FILES = ["result.json", "model.safetensors", "predictions.csv", "split.csv"]
 SMALL = ["vocabulary.size=16", "vocabulary.iterations=3"]
 
 
@@ -40,6 +44,17 @@ def picture(kind, seed):
     }[kind]
     grey = 50 * pattern + 0.3 * texture(height, width, seed) + 90
     return (grey[..., None] * rng.uniform(0.8, 1.1, 3)).clip(0, 255).astype(np.uint8)
+
+
+def images_of(colours, device="cpu"):
+    """(H, W, 3) arrays as `Images`, whose grey is the mean of the channels."""
+    return gpubof.Images.of([one.mean(2).astype(np.uint8) for one in colours], colours).to(device)
+
+
+def batches_of(inputs, device="cpu", labels=None, **stages):
+    """What a stage's `fit` is given: images or `Features`, read as a model of `stages` would."""
+    batches = gpubof.BagOfFeatures(device=str(device), **stages).batches(inputs)
+    return replace(batches, labels=labels)
 
 
 def write_folder(root, per_class=8):
@@ -94,8 +109,13 @@ def python(*arguments, cwd=None, **variables):
     )
 
 
+def results_of(sweep):
+    """The result of each job, by the name of its folder."""
+    return {path.parent.name: json.loads(path.read_text()) for path in sweep.glob("*/result.json")}
+
+
 def rows_of(path):
-    with open(path, encoding="utf-8", newline="") as file:
+    with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
         return list(csv.DictReader(file))
 
 

@@ -15,10 +15,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from support import rows_of, run, texture
+from support import texture
 
 import gpubof
-from gpubof import IKS, BagOfFeatures, DenseSIFT, Features, Histogram, Images, UserError, Vocabulary
+from gpubof import IKS, BagOfFeatures, DenseSIFT, Features, Images, UserError, Vocabulary
 from gpubof.cli.settings import build_model, compose
 from gpubof.experiment.fingerprints import settings_of
 
@@ -220,78 +220,3 @@ class TestVocabulary:
         with pytest.warns(gpubof.ResultWarning, match="400 of 401 images have no points"):
             vectors = small().fit_transform([texture(9, 9)] * 400 + [texture(90, 90)])
         assert vectors[-1, :16].all()
-
-
-class TestReadyMadeFeatures:
-    @pytest.fixture
-    def archives(self, tmp_path):
-        """Two classes of 7-wide float descriptors, and a broken file."""
-        rng = np.random.default_rng(0)
-        for index in range(20):
-            (folder := tmp_path / "data" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
-            count = rng.integers(30, 60)
-            descriptors, positions = (
-                rng.normal(index % 2 * 2, 1, (count, 7)),
-                rng.random((count, 2)),
-            )
-            np.savez(
-                folder / f"{index}",
-                descriptors=descriptors,
-                positions=positions * (90, 40),
-                size=(40, 90),
-            )
-        (tmp_path / "data/a/cut.npz").write_bytes((tmp_path / "data/a/0.npz").read_bytes()[:99])
-        return tmp_path / "data"
-
-    @pytest.mark.parametrize("encoding", ["histogram", "soft", "llc", "vlad", "fisher"])
-    def test_through_iks_and_every_encoder(self, archives, tmp_path, encoding):
-        stages = (
-            "features=precomputed",
-            "selection=iks",
-            "selection.threshold=2",
-            f"encoding={encoding}",
-        )
-        result = run(
-            tmp_path / "out",
-            f"data.root={archives}",
-            *stages,
-            "encoding.levels=0",
-            "vocabulary.size=8",
-        )
-        assert (result["accuracy"], result["images"]["skipped"]) == (1, 1)
-        assert result["descriptors_per_image"]["kept"] < result["descriptors_per_image"]["found"]
-        rows = rows_of(tmp_path / "out/predictions.csv")
-        files = [np.load(archives / row["path"]) for row in rows]
-        features = Features.of(
-            *([file[key] for file in files] for key in ("descriptors", "positions", "size"))
-        )
-        scores = gpubof.load(tmp_path / "out/model.safetensors").decision_function(features)
-        np.testing.assert_allclose(abs(scores), [float(row["score"]) for row in rows], atol=5e-3)
-
-    def test_an_image_without_points_needs_no_width(self, archives, tmp_path):
-        np.savez(archives / "a/none", descriptors=[], positions=[], size=(40, 90))
-        result = run(
-            tmp_path / "out", f"data.root={archives}", "features=precomputed", "selection=iks"
-        )
-        assert "1 of 21 images have no points, and so a vector of zeros" in result["warnings"]
-
-    @pytest.mark.parametrize(
-        ("change", "message"),
-        [
-            ({"size": (90, 40)}, "outside the image"),
-            ({"descriptors": np.full((1, 7), np.nan)}, "NaN"),
-            ({"positions": np.zeros((2, 2))}, "positions must have"),
-            ({"descriptors": [["a"]]}, "array of numbers"),
-            ({"size": None}, "has no size"),
-        ],
-    )
-    def test_a_wrong_file_is_named(self, tmp_path, change, message):
-        arrays = {
-            "descriptors": np.ones((1, 7)),
-            "positions": [[80, 5]],
-            "size": (40, 90),
-            **change,
-        }
-        np.savez(tmp_path / "x.npz", **{k: v for k, v in arrays.items() if v is not None})
-        with pytest.raises(UserError, match=rf"x\.npz: .*{message}"):
-            BagOfFeatures(gpubof.Precomputed(), encoding=Histogram(0)).fit([tmp_path / "x.npz"])

@@ -15,6 +15,7 @@ import pytest
 import torch
 from PIL import Image
 from support import (
+    RUN_FILES,
     SMALL,
     command,
     environment,
@@ -28,10 +29,9 @@ from support import (
 )
 
 import gpubof
+from gpubof.cli.settings import build_job, compose
 from gpubof.ops.backends import resolve_backend
 from gpubof.timing import STAGES
-
-FILES = ["result.json", "model.safetensors", "predictions.csv", "split.csv"]
 
 
 @pytest.fixture(scope="module")
@@ -148,12 +148,25 @@ def test_nothing_is_learnt_from_test_images(folder, tmp_path, stages):
         ("cache=maybe", "cache='maybe'"),
         ("experiment=iks_spm row=third", "row='third'.*orderless"),
         ("seed=0,1", "--multirun|-m"),
+        ("~seed", "setting seed is needed.*not deleted"),
+        ("~split", "setting split is needed"),
+        ("~encoding", "setting encoding is needed"),
+        ("~data.max_side", "setting data.max_side is needed"),
+        ("experiment=iks_spm ~row", "row=None.*orderless"),
+        ("+rows=3", "rows=3 is not allowed"),
+        ("+data.folder=5", "data.folder=5.*name of a folder"),
     ],
 )
 def test_mistakes_get_one_short_message(folder, tmp_path, overrides, expected):
     message = refusal(tmp_path, f"data.root={folder}", *overrides.split())
     assert re.search(expected, message, re.DOTALL), message
     assert not (tmp_path / "result.json").exists()
+
+
+def test_a_deleted_key_that_has_a_default_takes_it():
+    overrides = ["features.step=9", "~features.step", "seed=4", "split.seed=1", "~split.seed"]
+    job = build_job(compose(overrides))
+    assert (job.model.features.step, job.protocol.seed) == (4, 4)
 
 
 def test_a_misspelt_subcommand():
@@ -176,6 +189,7 @@ def test_an_experiment_file_saved_on_windows(folder, tmp_path):
         ("# café", "save it as UTF-8"),
         ("seed: 7", "# @package _global_"),
         ("# @package _global_\nSeeed: 7", "Did you mean seed"),
+        ("# @package _global_\nsplit: {file: 2024}", "split.file=2024 is not allowed"),
     ],
 )
 def test_a_slip_in_an_experiment_file_is_named(tmp_path, text, message):
@@ -207,7 +221,9 @@ def test_a_full_disk_leaves_earlier_results_whole(finished, folder, tmp_path, mo
 
     monkeypatch.setattr(Path, "write_text", full)
     assert "No space left" in refusal(output, f"data.root={folder}", "seed=5")
-    assert all((output / name).read_bytes() == (finished[0] / name).read_bytes() for name in FILES)
+    assert all(
+        (output / name).read_bytes() == (finished[0] / name).read_bytes() for name in RUN_FILES
+    )
     assert not list(output.glob(".*.part"))
 
 

@@ -2,6 +2,7 @@
 
 import builtins
 import errno
+import os
 import shutil
 from collections import Counter
 
@@ -10,8 +11,9 @@ from support import refusal, rows_of, run
 
 from gpubof import UserError
 from gpubof.data.folders import Item, scan
-from gpubof.data.manifest import read_manifest
+from gpubof.data.manifest import COLUMNS, read_manifest
 from gpubof.data.split import Protocol
+from gpubof.files import write_csv
 
 
 @pytest.fixture
@@ -182,6 +184,18 @@ def test_names_stay_text_in_every_csv(copy, tmp_path):
     )
 
 
+def test_names_that_are_not_utf_8_come_back_through_the_split_file(copy, tmp_path):
+    cafe = os.fsdecode("café".encode("latin-1"))
+    (copy / "blobs/0.png").rename(copy / f"blobs/{cafe}.png")
+    (copy / "bars").rename(copy / cafe)
+    first = outcome(tmp_path / "a", f"data.root={copy}")
+    assert first[0].keys() == {cafe, "blobs", "checks"}
+    assert b"\ncaf\xe9/0.png,caf\xe9," in (tmp_path / "a/split.csv").read_bytes()
+    assert (
+        outcome(tmp_path / "b", f"data.root={copy}", f"split.file={tmp_path}/a/split.csv") == first
+    )
+
+
 class TestProtocol:
     items = tuple(
         Item(f"{label}/{n}.jpg", label)
@@ -237,6 +251,16 @@ class TestSplitFile:
     def test_as_spreadsheets_save_it(self, folder, tmp_path, text):
         (tmp_path / "split.csv").write_bytes(text.encode())
         assert tuple(read_manifest(tmp_path / "split.csv", folder)) == self.expected
+
+    def test_any_name_that_a_run_writes_is_read_back(self, tmp_path):
+        marks = ["", " ", "\t", "\r", "\n", ",", ";", '"', "'", "=", "\\", "\x85", "\udce9"]
+        names = sorted({name for a in marks for b in marks for name in (f"{a}x{b}", f"{a}{b}x{a}")})
+        items = [Item(f"{name}/{name}.png", name, "train") for name in names]
+        for item in items:
+            (tmp_path / item.label).mkdir()
+            (tmp_path / item.path).touch()
+        write_csv(tmp_path / "split.csv", COLUMNS, items)
+        assert read_manifest(tmp_path / "split.csv", tmp_path) == items
 
     @pytest.mark.parametrize(
         ("content", "message"),

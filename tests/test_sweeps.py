@@ -1,6 +1,5 @@
 """Sweeps: failing, resuming, launchers, and every experiment that ships."""
 
-import json
 import os
 import random
 import re
@@ -12,7 +11,17 @@ import pytest
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
 from PIL import Image
-from support import REPOSITORY, SMALL, command, python, start, texture, wait_for
+from support import (
+    REPOSITORY,
+    RUN_FILES,
+    SMALL,
+    command,
+    python,
+    results_of,
+    start,
+    texture,
+    wait_for,
+)
 
 from gpubof import UserError
 from gpubof.cli.settings import build_job, compose
@@ -25,24 +34,21 @@ def sweep(output, root, *overrides):
     return ["-m", f"hydra.sweep.dir={output}", f"data.root={root}", *SMALL, *overrides]
 
 
-def results(output):
-    return {path.parent.name: json.loads(path.read_text()) for path in output.glob("*/result.json")}
-
-
 def predictions(output):
     return {path.parent.name: path.read_text() for path in output.glob("*/predictions.csv")}
 
 
 def stamps(output):
-    names = "result.json", "model.safetensors", "predictions.csv", "split.csv"
-    return {path: path.stat().st_mtime_ns for name in names for path in output.glob(f"*/{name}")}
+    return {
+        path: path.stat().st_mtime_ns for name in RUN_FILES for path in output.glob(f"*/{name}")
+    }
 
 
 def test_a_failed_job_is_a_row_and_the_others_go_on(folder, tmp_path):
     done = command(*sweep(tmp_path, folder, "features.step=0,6,8"))
     assert done.returncode == 1
     assert "Traceback" not in done.stdout + done.stderr
-    by_step = {r["config"]["features"]["step"]: r for r in results(tmp_path).values()}
+    by_step = {r["config"]["features"]["step"]: r for r in results_of(tmp_path).values()}
     assert {step: r["status"] for step, r in by_step.items()} == {0: "failed", 6: "ok", 8: "ok"}
     assert by_step[0]["error"] in done.stdout.rpartition("accuracy %")[2]
 
@@ -52,7 +58,7 @@ def test_running_again_does_only_the_rest(folder, tmp_path):
     before = stamps(tmp_path)
     again = "selection=iks", "selection.threshold=0.5,0.6", "seed=1,0"
     assert command(*sweep(tmp_path, folder, *again)).returncode == 0
-    assert len(results(tmp_path)) == 4
+    assert len(results_of(tmp_path)) == 4
     assert len(before) == 8
     assert before.items() <= stamps(tmp_path).items()
 
@@ -90,7 +96,7 @@ def test_a_sweep_killed_at_random_moments_ends_like_an_unbroken_one(folder, tmp_
         time.sleep(rng.choice([0, 0.3]) * rng.random())
         os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
-        assert all(result["status"] == "ok" for result in results(broken).values())
+        assert all(result["status"] == "ok" for result in results_of(broken).values())
     kept = {path: at for path, at in stamps(broken).items() if path.name == "result.json"}
     assert command(*sweep(broken, folder, *grid)).returncode == 0
     assert kept.items() <= stamps(broken).items()
@@ -119,7 +125,7 @@ def test_launchers_give_the_plain_sweeps_results(folder, tmp_path, launcher):
     assert len(predictions(tmp_path / "a")) == 2
     assert predictions(tmp_path / "a") == predictions(tmp_path / "b")
     if "parallel" in launcher[0]:
-        assert {r["threads"] for r in results(tmp_path / "a").values()} == {
+        assert {r["threads"] for r in results_of(tmp_path / "a").values()} == {
             max(1, allowed_cores() // 2)
         }
 
@@ -167,7 +173,7 @@ def test_the_other_tables_run(folder, tmp_path, name, rows):
     data = "data=xerox7", "split.train=5"
     done = command(*sweep(tmp_path, folder, f"experiment={name}", f"row={rows}", "seed=0", *data))
     assert done.returncode == 0, done.stderr
-    assert [result["accuracy"] > 0.6 for result in results(tmp_path).values()] == [True, True]
+    assert [result["accuracy"] > 0.6 for result in results_of(tmp_path).values()] == [True, True]
 
 
 @pytest.mark.parametrize("name", ["descriptors_classifiers", "saliency"])
@@ -190,7 +196,7 @@ def test_the_first_papers_table(folder, tmp_path):
     kept = {
         (r["config"]["encoding"]["levels"], r["config"]["selection"].get("threshold", 0)):
             r["descriptors_per_image"]["kept"]
-        for r in results(tmp_path).values()
+        for r in results_of(tmp_path).values()
     }  # fmt: skip
     assert sorted(kept) == [(levels, t) for levels in (0, 2) for t in (0, 0.5, 0.6, 0.7)]
     assert kept[0, 0] > kept[0, 0.5] > kept[0, 0.6] == kept[2, 0.6] > kept[0, 0.7]

@@ -4,35 +4,9 @@ import argparse
 import os
 import sys
 import warnings
-from typing import TYPE_CHECKING
 
+from gpubof.cli.trust import add_trust_option, trusted_classes
 from gpubof.errors import UnreadableImage, UserError
-
-if TYPE_CHECKING:
-    from gpubof.pipeline import BagOfFeatures
-
-
-def add_trust_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--trust", action="append", default=[], metavar="MODULE.CLASS",
-        help="a stage of your own that the model may use; repeat for several",
-    )  # fmt: skip
-
-
-def open_model(
-    path: str, trust: list[str], device: str = "auto", backend: str = "auto"
-) -> "BagOfFeatures":
-    from pkgutil import resolve_name
-
-    from gpubof.pipeline import load
-
-    try:
-        trusted = [resolve_name(name) for name in trust]
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"--trust {' '.join(trust)} cannot be imported: {error}") from None
-    if not all(isinstance(cls, type) for cls in trusted):
-        raise UserError(f"--trust takes classes, as in my_module.MyRule, not {' '.join(trust)}")
-    return load(path, device, backend, trusted)
 
 
 def main(arguments: list[str]) -> int:
@@ -47,11 +21,12 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     from gpubof.files import write_rows
-    from gpubof.pipeline import Tally
+    from gpubof.pipeline import Tally, load
 
-    model = open_model(options.model, options.trust, options.device, options.backend)
+    model = load(options.model, options.device, options.backend, trusted_classes(options.trust))
     if not hasattr(model, "classifier_"):
         raise UserError(f"{options.model} was fitted without labels, and cannot predict")
+    model.features = model.features_  # fitted, it can refuse a file unlike those in training
     problems: list[UserError] = []
     paths = [
         path

@@ -37,15 +37,16 @@ ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
 
 def compose(overrides: Sequence[str]) -> Settings:
     with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-        return with_chosen_stages(hydra.compose("config", quote_paths(overrides)), overrides)
+        return checked_settings(hydra.compose("config", quote_paths(overrides)), overrides)
 
 
 def resolve(config: DictConfig) -> Settings:
     """Plain values. An experiment's table of rows is left out, once the chosen row has applied."""
     if "rows" in config:
-        checks.choice("row", config.row, list(config.rows))
-    keys = [key for key in config if key not in ("rows", "hydra")]
-    values = {str(key): config[key] for key in keys}
+        if not isinstance(config.rows, DictConfig):
+            raise BadSetting("rows", config.rows, "each row's name, with its settings")
+        checks.choice("row", config.get("row"), list(config.rows))
+    values = {str(key): config[key] for key in config if key not in ("rows", "hydra")}
     return {
         key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
         if OmegaConf.is_config(value)
@@ -54,28 +55,49 @@ def resolve(config: DictConfig) -> Settings:
     }
 
 
-def with_chosen_stages(config: DictConfig, overrides: Sequence[str]) -> Settings:
-    """As `resolve`. A stage chosen on the command line replaces a recipe's, but never a row's."""
+def checked_settings(config: DictConfig, overrides: Sequence[str]) -> Settings:
+    """As `resolve`, with every key that a job needs, and none that is a slip."""
     settings, typed = resolve(config), {text.lstrip("+").partition("=")[0] for text in overrides}
+    _require_keys(settings)
+    _refuse_slips(settings, OmegaConf.to_yaml(config))
     for group in typed.intersection(_STAGES) if "experiment" in typed else ():
         if OmegaConf.is_interpolation(config, group):
             raise UserError(
                 f"this experiment's rows choose the {group}, so {group}= would do nothing. "
                 f"Choose a row instead: row={','.join(map(str, config.get('rows', ['NAME'])))}"
             )
+        # A stage chosen on the command line replaces a recipe's, whose settings Hydra leaves in.
         if isinstance(values := settings[group], dict) and "_target_" in values:
             known = signature(hydra.utils.get_class(values["_target_"])).parameters
             for key in values.keys() - {"_target_", *known}:
                 if f"{group}.{key}" not in typed:
                     del values[key]
-    written = OmegaConf.to_yaml(config)
+    return settings
+
+
+def _require_keys(settings: Settings) -> None:
+    """Hydra lets `~KEY` delete any. Those that are not asked for here have defaults in Python."""
+    for group in ("data", "split"):
+        if not isinstance(settings.get(group, {}), dict):
+            raise BadSetting(group, settings[group], f"settings such as {group}.KEY=VALUE")
+    present = {*settings, *(f"data.{key}" for key in settings.get("data", ()))}
+    for key in (*_KEYS, "data.max_side"):
+        if key not in present:
+            raise UserError(f"the setting {key} is needed: it can be changed, but not deleted")
+
+
+def _refuse_slips(settings: Settings, as_written: str) -> None:
+    """Hydra lets a file add any key. Variables of a user's own are fine; near misses are not."""
+    if "experiment" in settings:
+        raise UserError("an experiment file must begin with the line: # @package _global_")
     for key in settings.keys() - _KEYS:
         for group, values in settings.items():
-            if isinstance(values, dict) and key in values and f"${{{key}" not in written:
+            if isinstance(values, dict) and key in values and f"${{{key}" not in as_written:
                 raise UserError(
                     f"{key}={settings[key]} would do nothing. Did you mean {group}.{key}?"
                 )
-    return settings
+        if meant := get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.8):
+            raise UserError(f"there is no setting {key}={settings[key]}. Did you mean {meant[0]}?")
 
 
 def build_model(settings: Settings) -> "BagOfFeatures":
@@ -104,24 +126,11 @@ def build_job(settings: Settings) -> "Job":
     from gpubof.data.split import Protocol
     from gpubof.experiment.run import Job
 
-    for group in ("data", "split"):
-        if not isinstance(settings[group], dict):
-            raise BadSetting(group, settings[group], f"settings such as {group}.KEY=VALUE")
-    _refuse_slips(settings)
     checks.flag("cache", settings["cache"])
     model, split = build_model(settings), settings["split"]
-    seed = settings["seed"] if split["seed"] is None else split["seed"]
+    seed = settings["seed"] if split.get("seed") is None else split["seed"]
     protocol = _construct("split", Protocol, {**split, "seed": seed})
     return Job(model, build_data(settings), protocol, settings["cache"], settings)
-
-
-def _refuse_slips(settings: Settings) -> None:
-    """Hydra lets a file add any key. Variables of a user's own are fine; near misses are not."""
-    if "experiment" in settings:
-        raise UserError("an experiment file must begin with the line: # @package _global_")
-    for key in settings.keys() - _KEYS:
-        if meant := get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.8):
-            raise UserError(f"there is no setting {key}={settings[key]}. Did you mean {meant[0]}?")
 
 
 def _construct(group: str, kind: Any, values: Settings) -> Any:

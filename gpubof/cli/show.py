@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpubof.cli.predict import add_trust_option, open_model
 from gpubof.cli.settings import build_model, compose
+from gpubof.cli.trust import add_trust_option, trusted_classes
 from gpubof.errors import UserError
 
 if TYPE_CHECKING:
@@ -35,13 +35,14 @@ def main(arguments: list[str]) -> int:
     if output.exists() and output.samefile(image):
         raise UserError(f"-o {output} would overwrite the image itself")
 
+    from gpubof.pipeline import load
     from gpubof.report.figures import drawing, save
     from gpubof.report.inspection import inspect_image
     from gpubof.report.panels import draw_view
 
     model = build_model(compose(options.overrides))
     if options.model:
-        saved = open_model(options.model, options.trust, model.device, model.backend)
+        saved = load(options.model, model.device, model.backend, trusted_classes(options.trust))
         model = _overridden(saved, model, options.overrides)
     view = inspect_image(model, image)
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -54,6 +55,7 @@ def main(arguments: list[str]) -> int:
 def _overridden(
     saved: "BagOfFeatures", asked: "BagOfFeatures", overrides: list[str]
 ) -> "BagOfFeatures":
+    saved.features = saved.features_  # fitted, it can refuse a file unlike those in training
     for override in overrides:
         key = override.partition("=")[0].lstrip("+~")
         if key.partition(".")[0] == "selection":

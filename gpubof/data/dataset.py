@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpubof import checks
 from gpubof.data.demo import write_demo
 from gpubof.data.download import download
 from gpubof.data.folders import Item, names_of, require_classes, scan
@@ -27,6 +28,8 @@ class DataSet:
             raise BadSetting(
                 "data.classes", self.classes, "a list of names such as [ant,bass], or null"
             )
+        checks.optional_text("data.url", self.url, "the address of an archive")
+        checks.optional_text("data.folder", self.folder, "the name of a folder in the archive")
 
     def locate(self, split_file: str | None, scratch: Path) -> Path:
         """The root, after downloading it, or drawing the demo in `scratch`, if that is needed."""

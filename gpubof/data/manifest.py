@@ -1,30 +1,43 @@
 """Reading a split file: a CSV with the columns path, label and part."""
 
 import csv
-import io
 import os
+import re
 from pathlib import Path
 
 from gpubof.data.folders import PART_NAMES, Item
 from gpubof.errors import UserError
-from gpubof.files import from_cell
+from gpubof.files import from_cell, open_csv
 
 COLUMNS = ("path", "label", "part")
 _DELIMITERS = ",;\t|"
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")  # how Python spells a byte that it cannot decode
 
 
 def read_manifest(file: Path, root: Path) -> list[Item]:
-    """Relative paths start at `root`. Rows above the header and empty rows are passed over."""
+    """Relative paths start at `root`. Rows above the header and empty rows are passed over.
+
+    Bytes that are not UTF-8 are accepted where they spell the name of a file on the disk.
+    """
+    with open_csv(file) as stream:
+        lines = stream.readlines()
     try:
-        lines = io.StringIO(file.read_bytes().decode("utf-8-sig"), newline="").readlines()
-    except UnicodeDecodeError:
-        raise UserError(f"{file} is not UTF-8 text: save it as 'CSV UTF-8'") from None
+        return _items(lines, file, root)
+    except UserError as error:
+        if any(map(_NOT_UTF_8.search, lines)):
+            raise UserError(
+                f"{error}. The file is not UTF-8 text: save it as 'CSV UTF-8'"
+            ) from None
+        raise
+
+
+def _items(lines: list[str], file: Path, root: Path) -> list[Item]:
     start, delimiter, places = _find_header(lines, file)
     rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
     items: dict[str, Item] = {}
     try:
         for row in rows:
-            if any(delimiter in cell and len(cell.strip().splitlines()) > 1 for cell in row):
+            if any(_runs_on(cell, delimiter, root) for cell in row):
                 raise UserError("a cell runs over several rows: look for a stray quotation mark")
             if any(cell.strip() for cell in row):
                 item = _item([row[place] if place < len(row) else "" for place in places], root)
@@ -53,15 +66,24 @@ def _find_header(lines: list[str], file: Path) -> tuple[int, str, list[int]]:
     raise UserError(f"{file} has no header row with the columns {', '.join(COLUMNS)}, once each")
 
 
+def _runs_on(cell: str, delimiter: str, root: Path) -> bool:
+    several = delimiter in cell and len(cell.strip().splitlines()) > 1
+    return several and not os.path.exists(root / from_cell(cell))
+
+
 def _item(cells: list[str], root: Path) -> Item:
+    """Names may really begin or end with a space, so a cell is first tried just as it is."""
     path, label, part = (from_cell(cell.strip()) for cell in cells)
-    if cells[1] in path.split("/"):  # a class folder's name may really end in a space
-        label = cells[1]
+    exact_path, exact_label = from_cell(cells[0]), from_cell(cells[1])
+    if exact_label in exact_path.split("/"):
+        label = exact_label
+    elif _NOT_UTF_8.search(label):
+        raise UserError(f"the label {label!r} cannot be read")
     if not (path and label):
         raise UserError("the path or the label is empty")
     if part.lower() not in PART_NAMES:
         raise UserError(f"the part is {part!r}, not train, test or val")
-    for spelling in (path, path.replace("\\", "/"), cells[0]):
-        if os.path.isfile(root / spelling):
+    for spelling in (exact_path, path, path.replace("\\", "/")):
+        if os.path.isfile(os.path.join(root, spelling)):
             return Item(Path(spelling).as_posix(), label, PART_NAMES[part.lower()])
     raise UserError(f"{root / path} does not exist (relative paths start at data.root)")

@@ -41,6 +41,7 @@ class Protocol:
             if not (value is None or count or (isinstance(value, float) and 0 < value <= 1)):
                 raise BadSetting(key, value, "a count of 1 or more, a fraction up to 1.0, or null")
         checks.seed("split.seed", self.seed)
+        checks.optional_text("split.file", self.file, "the path of a CSV file")
         checks.choice("split.scored", self.scored, [None, "test", "val"])
 
     def apply(self, items: Sequence[Item]) -> Split:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from gpubof.data.folders import Item
 from gpubof.data.split import Protocol, Split
 from gpubof.data.workers import decoding_processes
 from gpubof.devices import resolve_device
-from gpubof.errors import ResultWarning, TooLarge, UnreadableImage, UserError
+from gpubof.errors import RefusedFile, ResultWarning, UnreadableImage, UserError
 from gpubof.experiment.cache import Cache, NoCache
 from gpubof.experiment.fingerprints import (
     digests_of,
@@ -124,12 +125,17 @@ class Evaluation:
             ) from None
 
     def _skip(self, error: UnreadableImage) -> None:
-        if isinstance(error, TooLarge):
+        if isinstance(error, RefusedFile):
             raise error
         self.skipped[error.path] = error
 
-    def _batches(self, paths: Sequence[str], on_unreadable: Handler) -> Batches:
-        batches = self.model.batches(paths, self.context, on_unreadable)
+    def _batches(
+        self, paths: Sequence[str], on_unreadable: Handler, fitted: bool = False
+    ) -> Batches:
+        model = copy(self.model)
+        if fitted:  # then the extractor can refuse a file unlike those in training
+            model.features = model.features_
+        batches = model.batches(paths, self.context, on_unreadable)
         if isinstance(batches.source, Pictures):
             batches.source.read = self.cache.read_pixels
         return batches
@@ -172,7 +178,7 @@ class Evaluation:
         if not items:
             return
         model, paths, classes = self.model, self._paths(items), self.model.classes_.tolist()
-        batches = self._batches(paths, self._skip)
+        batches = self._batches(paths, self._skip, fitted=True)
         self.own_items |= _own(items, batches)
         if recording := self.cache.replay(paths, self._skip):
             classify, timer = partial(model.classify, context=self.context), self.context.timer
@@ -189,8 +195,8 @@ class Evaluation:
     def _warn(self) -> None:
         messages = [f"skipped: {self.skipped[path]}" for path in sorted(self.skipped)]
         messages += [
-            f"not scored: {copy.path} is a copy of the training image {original.path}"
-            for copy, original in self.copies.items()
+            f"not scored: {item.path} is a copy of the training image {original.path}"
+            for item, original in self.copies.items()
         ]
         for message in messages:
             warnings.warn(message, ResultWarning, stacklevel=2)

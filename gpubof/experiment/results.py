@@ -6,16 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from gpubof.errors import UserError
-from gpubof.files import replacing
+from gpubof.files import write_text
 
 FORMAT = 1
-RESULT, MODEL, PREDICTIONS, SPLIT = (
-    "result.json",
-    "model.safetensors",
-    "predictions.csv",
-    "split.csv",
-)
-FAILURE = "failure.json"
+RESULT, FAILURE = "result.json", "failure.json"
+MODEL, PREDICTIONS, SPLIT = "model.safetensors", "predictions.csv", "split.csv"
 
 Result = dict[str, Any]
 
@@ -52,9 +47,8 @@ def write_failure(folder: Path, config: dict[str, Any], reason: str) -> None:
     name = RESULT
     with suppress(OSError, UserError):
         name = FAILURE if read_result(folder)["status"] == "ok" else RESULT
-    with suppress(OSError), replacing(folder / name) as draft:
-        record = {"status": "failed", "error": reason, "config": config}
-        draft.write_text(as_json(record), encoding="utf-8")
+    with suppress(OSError):
+        write_text(folder / name, as_json({"status": "failed", "error": reason, "config": config}))
 
 
 def summary(result: Result, folder: Path) -> str:

@@ -1,0 +1,95 @@
+"""What a sweep adds to its jobs: their folders' names, their failures and the closing table."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
+
+from gpubof.cli.messages import explain
+from gpubof.cli.settings import Settings, resolve
+from gpubof.errors import UserError
+from gpubof.experiment.results import RESULT, write_failure
+from gpubof.report.settings import flatten
+
+log = logging.getLogger("gpubof")
+
+
+class JobFailed(UserError):
+    """A job of a sweep failed, and has said why. Hydra raises this again after the last job."""
+
+
+class SweepStart(Callback):
+    """Notes the sweep's folder, since Hydra skips its last callback when a job has failed."""
+
+    folder: Path | None = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepStart.folder = Path(config.hydra.sweep.dir).absolute()
+
+
+def _as_written(config: DictConfig) -> Settings:
+    """The settings, even of a job that will fail because they cannot be resolved."""
+    with suppress(Exception):
+        return resolve(config)
+    written: Any = OmegaConf.to_container(config)
+    return {key: value for key, value in written.items() if key not in ("hydra", "rows")}
+
+
+def job_name(*, _root_: DictConfig) -> str:
+    """A name that depends on the resolved settings alone, not on the order of a sweep."""
+    settings = _as_written(_root_)
+    spelt = json.dumps(flatten(settings), sort_keys=True)  # as the report does, so 1.0 is 1
+    digest = xxhash.xxh3_64_hexdigest(spelt.encode())
+    words = [settings.get("row"), f"seed{settings.get('seed')}", digest[:12]]
+    return re.sub(r"[^\w.-]", "_", "-".join(str(word)[:40] for word in words if word))
+
+
+def job_slots() -> int:
+    """How many jobs the parallel launcher runs at once: one a GPU, or else one a core."""
+    from gpubof.devices import gpu_count
+    from gpubof.parallel import allowed_cores
+
+    return gpu_count() or allowed_cores()
+
+
+OmegaConf.register_new_resolver("job_name", job_name, replace=True)
+OmegaConf.register_new_resolver("job_slots", job_slots, replace=True)
+
+
+@contextmanager
+def recording_failure(config: DictConfig, folder: Path) -> Iterator[None]:
+    """Around one job, so that the sweep's table can give its reason."""
+    try:
+        yield
+    except Exception as error:
+        explained = explain(error)
+        reason = explained or repr(error)
+        log.error("failed: %s", reason, exc_info=explained is None)
+        write_failure(folder, _as_written(config), reason)
+        raise JobFailed(f"not every job finished. The first to fail: {reason}") from None
+
+
+@contextmanager
+def ending_with_table() -> Iterator[None]:
+    """Around Hydra. If it ran a sweep, its table is printed, even if some jobs failed."""
+    SweepStart.folder = None
+    try:
+        yield
+    except JobFailed:
+        _print_table()
+        raise
+    _print_table()
+
+
+def _print_table() -> None:
+    if (folder := SweepStart.folder) and any(folder.rglob(RESULT)):
+        from gpubof.report.table import sweep_table
+
+        print(f"\n{sweep_table(folder)}\n\nFor plots and a page: gpubof report {folder}")
