@@ -1,6 +1,5 @@
 """Tables, files and the page, from written-out results whose figures are known."""
 
-import csv
 import json
 import os
 import shutil
@@ -8,7 +7,7 @@ import statistics
 
 import pytest
 from PIL import Image
-from support import command, python, run, write_folder
+from support import command, python, rows_of, run, write_folder
 
 from gpubof.cli.settings import compose
 from gpubof.report.confusion import Confusion
@@ -53,11 +52,6 @@ def records(folder):
     return results_records(Sweep.read(folder))
 
 
-def read_csv(path):
-    with path.open(encoding="utf-8", newline="") as stream:
-        return list(csv.DictReader(stream))
-
-
 def test_seeds_fold_and_only_varying_settings_are_columns(tmp_path):
     rates = [0.50, 0.53, 0.59]
     for size in (1024, 64):
@@ -99,7 +93,7 @@ def test_a_sweep_of_failures_still_gets_its_files(tmp_path):
     write_result(tmp_path / "0", status="failed", error="=no | words")
     for _ in range(2):  # the first report's own folder must not pass for a job
         assert command("report", tmp_path).returncode == 0
-    assert [row["error"] for row in read_csv(tmp_path / "results.csv")] == ["failed: =no | words"]
+    assert [row["error"] for row in rows_of(tmp_path / "results.csv")] == ["failed: =no | words"]
     assert "=no | words" in (tmp_path / "report.html").read_text()
 
 
@@ -159,7 +153,7 @@ def test_confusion_counts_and_ranks_mistakes(tmp_path):
     confusion = Confusion.of(Sweep.read(tmp_path).runs)
     assert confusion.matrix(["a", "=b"]).tolist() == [[0.6, 0.4], [1, 0]]
     assert confusion.worst_pairs(5) == [("=b", "a"), ("a", "=b")]
-    assert [path.name for path in confusion.pictures["a", "=b"]] == ["=2.png", "=3.png"]
+    assert confusion.pictures["a", "=b"] == ["nowhere/=2.png", "nowhere/=3.png"]
     assert len(confusion.problems) == 1
 
 
@@ -193,9 +187,9 @@ def awkward(tmp_path_factory):
 
 
 def test_text_stays_text_in_tables(awkward):
-    names = {row["data.name"] for row in read_csv(awkward / "results.csv")}
+    names = {row["data.name"] for row in rows_of(awkward / "results.csv")}
     assert names == {"", "folder", "<b>x</b>", "'=1+1", r"$\bad_{é|$"}
-    assert len(read_csv(awkward / "runs.csv")) == 5
+    assert len(rows_of(awkward / "runs.csv")) == 5
     markdown, latex = ((awkward / f"results.{kind}").read_text("utf-8") for kind in ("md", "tex"))
     assert r"\<b\>x\</b\>" in markdown and r"\$\\bad\_{é\|\$" in markdown
     assert r"\$\textbackslash{}bad\_\{é\textbar{}\$" in latex and r"5\%" in latex

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from support import command
-from test_report import IKS, read_csv, write_result
+from support import command, rows_of
+from test_report import IKS, write_result
 
 import gpubof
 from gpubof.report.speedup import study, study_records
@@ -79,7 +79,7 @@ def test_the_study_runs_interleaved_and_uncached(folder, tmp_path):
 
     done = command("report", sweep)
     assert done.returncode == 0 and "random, flat fraction" in done.stdout
-    none, iks, matched, flat = read_csv(sweep / "study.csv")
+    none, iks, matched, flat = rows_of(sweep / "study.csv")
     assert matched["selection"] == "random, IKS's counts"
     assert matched["points_kept"] == iks["points_kept"] != none["points_kept"]
     assert float(flat["points_kept"]) == pytest.approx(float(iks["points_kept"]), rel=0.15)

@@ -1,15 +1,15 @@
 """Which classes a row's runs mistook for which, from their predictions.csv."""
 
 import csv
+import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
 from gpubof.experiment.results import PREDICTIONS
-from gpubof.files import from_cell
+from gpubof.files import from_cell, open_csv
 from gpubof.report.runs import Run
 
 _EXAMPLES = 4
@@ -30,7 +30,7 @@ class Confusion:
 
     counts: Counter[Pair] = field(default_factory=Counter)
     tested: Counter[str] = field(default_factory=Counter)
-    pictures: defaultdict[Pair, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    pictures: defaultdict[Pair, list[str]] = field(default_factory=lambda: defaultdict(list))
     problems: list[str] = field(default_factory=list)
 
     @classmethod
@@ -47,8 +47,8 @@ class Confusion:
                 confusion.counts[label, predicted] += 1
                 confusion.tested[label] += 1
                 known = confusion.pictures[label, predicted]
-                if len(known) < _EXAMPLES and Path(run.root, path) not in known:
-                    known.append(Path(run.root, path))
+                if len(known) < _EXAMPLES and (whole := os.path.join(run.root, path)) not in known:
+                    known.append(whole)
         return confusion
 
     @property
@@ -66,15 +66,14 @@ class Confusion:
         mistakes = (pair for pair in self.counts if pair[0] != pair[1])
         return sorted(mistakes, key=lambda p: (-self.share(p), -self.counts[p], p))[:count]
 
-    def examples(self, name: str) -> list[Path]:
+    def examples(self, name: str) -> list[str]:
         """Pictures of a class, those that were recognised first."""
         pairs = sorted((p for p in self.counts if p[0] == name), key=lambda p: p[1] != name)
         return [path for pair in pairs for path in self.pictures[pair]][:_EXAMPLES]
 
 
 def _read_predictions(run: Run) -> list[tuple[str, str, str]]:
-    path = run.folder / PREDICTIONS
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as stream:
+    with open_csv(run.folder / PREDICTIONS) as stream:
         rows = list(csv.reader(stream))[1:]
     if len(rows) != run.test or any(len(row) < 4 for row in rows):
         raise ValueError(f"it should have {run.test} whole rows")

@@ -16,6 +16,7 @@ DPI = 160
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442", "#444444"]
 _STYLE = {
     "text.parse_math": False,
+    "figure.dpi": DPI,  # text is then measured once, for the layout and the PNG
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -36,9 +37,15 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as draft:
-        figure.savefig(draft, format=path.suffix[1:].lower(), dpi=DPI)
+def save(figure: Figure, *paths: Path) -> None:
+    """Lays the figure out once. With its engine in place, every file would be drawn twice."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    with matplotlib.rc_context({"figure.constrained_layout.use": False}):
+        figure.set_layout_engine(None)
+        for path in paths:
+            with replacing(path) as draft:
+                figure.savefig(draft, format=path.suffix[1:].lower(), dpi=DPI)
 
 
 def shorten(text: str, most: int) -> str:

@@ -17,7 +17,7 @@ from gpubof.report.panels import Points, View
 from gpubof.saliency.base import SaliencyModel
 from gpubof.selection.base import KeepAll, Selection
 from gpubof.sources import Batch
-from gpubof.stage import Stage
+from gpubof.stage import Stage, is_learnt
 
 
 def inspect_image(model: BagOfFeatures, path: Path) -> View:
@@ -77,7 +77,7 @@ def _saliency_model(value: object) -> SaliencyModel | None:
     if isinstance(value, SaliencyModel):
         return value
     if isinstance(value, Stage):
-        value = [inner for key, inner in vars(value).items() if key.endswith("_")]
+        value = [inner for key, inner in vars(value).items() if is_learnt(key)]
     found = map(_saliency_model, value) if isinstance(value, list | tuple) else ()
     return next((model for model in found if model is not None), None)
 

@@ -78,10 +78,10 @@ def _pairs(confusion: Confusion) -> list[dict[str, Any]]:
     ]
 
 
-def _thumbnails(paths: list[Path]) -> list[dict[str, str]]:
+def _thumbnails(paths: list[str]) -> list[dict[str, str]]:
     """A picture that has moved or changed since the run keeps only its name."""
     found = []
-    for path in (path for path in paths if path.suffix != ".npz"):  # features have no picture
+    for path in (Path(path) for path in paths if not path.endswith(".npz")):  # no picture
         try:
             picture, jpeg = Image.fromarray(read_pixels(path, _THUMBNAIL_SIDE, "RGB")), BytesIO()
             picture.save(jpeg, "JPEG", quality=80)

@@ -1,19 +1,22 @@
 """The plots of a report."""
 
 import math
+from collections import defaultdict
 from statistics import median
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation, Transform
 
 from gpubof.report import speedup
 from gpubof.report.confusion import Confusion
 from gpubof.report.figures import COLOURS, shorten
-from gpubof.report.sweep import Sweep, deviation
+from gpubof.report.sweep import Row, Sweep, deviation
 
 _MOST_CLASSES = 300  # in a plot; more could not be read
 _MOST_BARS = 200
@@ -35,11 +38,13 @@ def accuracy_against_time(sweep: Sweep) -> Figure:
     }
     figure = Figure((9, 5))
     axes = figure.subplots()
+    alike = defaultdict(list)  # one call draws all the points of a style
     for row, name in zip(sweep.rows, names, strict=True):
-        x, y = row.mean("total"), 100 * row.mean("mean_class_accuracy")
-        down = deviation(row.percentages)
-        across, face = deviation(row.values("total")), "white" if row.cached else None
-        axes.errorbar(x, y, down, across, elinewidth=0.6, mfc=face, **styles[name])  # type: ignore[arg-type]
+        spread = deviation(row.percentages), deviation(row.values("total"))
+        alike[name, bool(row.cached)].append((*_place(row), *spread))
+    for (name, cached), points in alike.items():
+        face = "white" if cached else None
+        axes.errorbar(*np.array(points, float).T, ls="", elinewidth=0.6, mfc=face, **styles[name])  # type: ignore[arg-type]
     legend = [Line2D([], [], linestyle="", **style) for style in styles.values()]  # type: ignore[arg-type]
     labels = [shorten(name, 44) for name in styles]
     if any(row.cached for row in sweep.rows):
@@ -54,14 +59,17 @@ def accuracy_against_time(sweep: Sweep) -> Figure:
     return figure
 
 
+def _place(row: Row) -> tuple[float, float]:
+    return row.mean("total"), 100 * row.mean("mean_class_accuracy")
+
+
 def _number_points(axes: Axes, sweep: Sweep) -> None:
     """The most accurate first, leaving out a number that would be printed over another."""
     room = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1) * 0.025
-    taken = np.empty((0, 2))
+    taken, beside = np.empty((0, 2)), _shifted(axes, 4, 4)
     for row in sorted(sweep.rows, key=lambda row: -row.mean("mean_class_accuracy")):
-        place = row.mean("total"), 100 * row.mean("mean_class_accuracy")
-        if not (abs(taken - place) < room).all(1).any():
-            axes.annotate(str(row.number), place, (4, 4), textcoords="offset points", fontsize=7)
+        if not (abs(taken - (place := _place(row))) < room).all(1).any():
+            axes.text(*place, str(row.number), fontsize=7, transform=beside)
             taken = np.vstack([taken, place])
 
 
@@ -75,10 +83,10 @@ def stage_times(sweep: Sweep) -> Figure:
     left = np.zeros(len(rows))
     for at, (stage, seconds) in enumerate(times.items()):
         colour = "#bbbbbb" if stage == "other" else COLOURS[at % len(COLOURS)]
-        axes.barh(range(len(rows)), seconds, 0.72, left, color=colour, label=shorten(stage, 16))
+        _bars(axes, left, left + seconds, 0.72, color=colour, label=shorten(stage, 16))
         left = left + seconds
     notes = [f"{row.mean('total'):.2f}" + " (partly cached)" * bool(row.cached) for row in rows]
-    axes.bar_label(axes.containers[-1], notes, padding=3, fontsize=7)  # type: ignore[arg-type]
+    _note_bars(axes, left, notes)
     _name_bars(axes, [f"{shorten(sweep.label(row), 52)}  {row.number:>2}" for row in rows])
     cut = f"; the first {len(rows)} rows" if len(rows) < len(sweep.rows) else ""
     axes.set(xlabel=_seconds_label(sweep) + cut, xlim=(0, 1.2 * left.max() or 1))
@@ -94,8 +102,9 @@ def per_class_rates(rates: dict[str, float]) -> Figure:
     figure = Figure((9, 0.8 + 0.19 * max(height, 4)))
     for at, axes in enumerate(figure.subplots(1, columns, squeeze=False)[0]):
         names = list(rates)[at * height : (at + 1) * height]
-        bars = axes.barh(range(len(names)), [100 * rates[name] for name in names], color=COLOURS[0])
-        axes.bar_label(bars, fmt="%.0f", padding=2, fontsize=7)
+        ends = np.array([100 * rates[name] for name in names])
+        _bars(axes, np.zeros_like(ends), ends, 0.8, color=COLOURS[0])
+        _note_bars(axes, ends, [f"{end:.0f}" for end in ends])
         _name_bars(axes, [shorten(name, 20) for name in names], height)
         axes.set(xlim=(0, 115), xticks=[0, 50, 100], xlabel=f"recognised (%){cut}")
     return figure
@@ -178,6 +187,26 @@ def _draw_rule(axes: Axes, lines: list[speedup.Line], measure: str, style: int) 
         x, y, np.abs([y - least, most - y]), color=colour, marker=shape, markersize=4, linewidth=1,
         zorder=10 - style / 100,
     )  # fmt: skip
+
+
+def _bars(axes: Axes, starts: np.ndarray, ends: np.ndarray, height: float, **style: Any) -> None:
+    """One collection: `barh` makes an artist of each bar, which takes seconds for many rows."""
+    corners = [
+        [(x, row + side * height / 2) for x, side in ((a, -1), (b, -1), (b, 1), (a, 1))]
+        for row, (a, b) in enumerate(zip(starts, ends, strict=True))
+    ]
+    axes.add_collection(PolyCollection(corners, linewidths=0, **style))
+
+
+def _note_bars(axes: Axes, ends: np.ndarray, notes: list[str]) -> None:
+    beside = _shifted(axes, 3, 0)
+    for row, (end, note) in enumerate(zip(ends, notes, strict=True)):
+        axes.text(end, row, note, va="center", fontsize=7, transform=beside)
+
+
+def _shifted(axes: Axes, right: float, up: float) -> Transform:
+    """The data's coordinates, moved by some points."""
+    return axes.transData + ScaledTranslation(right / 72, up / 72, axes.figure.dpi_scale_trans)
 
 
 def _name_bars(axes: Axes, names: list[str], places: int = 0) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from gpubof.files import replacing, write_csv
+from gpubof.files import replacing, write_csv, write_text
 from gpubof.report import plots
 from gpubof.report.confusion import Confusion, class_rates
 from gpubof.report.figures import drawing, save
@@ -29,21 +29,19 @@ def write_report(sweep: Sweep, folder: Path) -> None:
         tables["study"] = study_table(lines, sweep.machines)
         _write_records(folder / "study.csv", study_records(lines))
     for name, table in tables.items():
-        _write_text(folder / f"{name}.md", as_markdown(table))
-        _write_text(folder / f"{name}.tex", as_latex(table))
+        write_text(folder / f"{name}.md", as_markdown(table))
+        write_text(folder / f"{name}.tex", as_latex(table))
 
     best = sweep.best.runs if sweep.rows else []
     rates, confusion, pictures = class_rates(best), Confusion.of(best), {}
     with drawing():
         for name, figure in _figures(sweep, lines, rates, confusion):
             pictures[name] = folder / PLOTS / f"{name}.png"
-            save(figure, pictures[name])
-            figure.set_layout_engine("none")  # laying out again would take as long as drawing
-            save(figure, pictures[name].with_suffix(".pdf"))
+            save(figure, pictures[name], pictures[name].with_suffix(".pdf"))
     for name in set(_PLOT_NAMES) - set(pictures):  # an earlier report's
         for suffix in ("png", "pdf"):
             (folder / PLOTS / f"{name}.{suffix}").unlink(missing_ok=True)
-    _write_text(folder / PAGE, render_page(sweep, tables, pictures, rates, confusion))
+    write_text(folder / PAGE, render_page(sweep, tables, pictures, rates, confusion))
 
 
 def _figures(
@@ -58,11 +56,6 @@ def _figures(
         yield "per_class", plots.per_class_rates(rates)
     if confusion.counts:
         yield "confusion", plots.confusion_matrix(confusion)
-
-
-def _write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
 
 
 def _write_records(path: Path, records: list[dict[str, object]]) -> None:
