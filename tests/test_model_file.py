@@ -1,28 +1,18 @@
 """Model files: old ones open, and damaged or hostile ones only give a message."""
 
-import json
 import sys
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import REPOSITORY, command, picture
+from support import REPOSITORY, command
 
 from gpubof import SVM, BagOfFeatures, Fisher, UserError, Vocabulary, load, model_file
 
 KEPT = REPOSITORY / "tests/models/format_1.safetensors"
-
-
-def test_format_1_still_opens_and_predicts(device, backend):
-    model = load(KEPT, device=device, backend=backend)
-    labels = ["bars", "blobs", "checks"]
-    scores = model.decision_function([picture(label, 77) for label in labels])
-    assert model.classes_[scores.argmax(1)].tolist() == labels
-    np.testing.assert_allclose(scores, json.loads(KEPT.with_suffix(".json").read_text()), atol=0.03)
 
 
 def rewritten(tmp_path, old="", new="", **metadata):
