@@ -1,117 +1,206 @@
-"""Every kernel and classifier beside scikit-learn's quickest equivalent, on a real training set."""
+"""Every kernel and classifier beside scikit-learn, with the quickest library for each distance."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
-from itertools import groupby, islice
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import faiss
 import numpy as np
 import torch
-from harness import Row, main, seconds
-from joblib import parallel_config
-from scipy.sparse import csr_matrix
-from sklearn.metrics.pairwise import additive_chi2_kernel, linear_kernel, manhattan_distances
-from sklearn.multiclass import OneVsRestClassifier
+import vlfeat
+from classic import COST, one_against_all
+from harness import Race, close, one_thread, race, timed
+from inputs import Inputs, textures
+from page import Page
+from scipy.sparse import csr_array
+from sklearn.metrics import pairwise
 from sklearn.naive_bayes import MultinomialNB
-from sklearn.preprocessing import normalize
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import LinearSVC
 
-from gpubof import SVM, BagOfFeatures, NaiveBayes
+from gpubof import SVM, BagOfFeatures, Histogram, Images, NaiveBayes, Vocabulary
+from gpubof.classify import kernels
+from gpubof.classify.base import as_decisions
 from gpubof.classify.blocks import all_pair_sums
-from gpubof.classify.kernels import KERNELS, distances, space_of
-from gpubof.data.folders import pictures_under
-from gpubof.parallel import allowed_cores, slices, spread
+from gpubof.parallel import allowed_cores
 
-A_CLASS = 30
-PEER_ROWS = 48  # of a matrix that would take the peer minutes
-FEW_CLASSES = 20  # for the primal solvers
+CLASSES = 20  # for the primal solvers
+SAMPLE = 64  # vectors, of a matrix that would take a peer minutes
+Distance = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-
-def training_set(data: Path) -> tuple[np.ndarray, np.ndarray]:
-    by_class = groupby(sorted(pictures_under(data)), lambda name: Path(name).parts[0])
-    pairs = [(data / name, label) for label, names in by_class for name in islice(names, A_CLASS)]
-    paths, labels = zip(*pairs, strict=True)
-    return BagOfFeatures(device="cpu").fit_transform(paths), np.array(labels)
-
-
-def our_sums(vectors: np.ndarray, kernel: str) -> torch.Tensor:
-    """From raw counts, so this includes normalising and packing."""
-    space = space_of(kernel, "hellinger" if kernel == "linear" else "l1", True, 0.5, 1.0)
-    blocks = list(space.blocks([torch.from_numpy(vectors)], "fused"))
-    return all_pair_sums(blocks, space.term, torch.device("cpu"), "fused")
-
-
-def once(work: Callable[[], Any]) -> float:
-    """For work that takes seconds, and has nothing left to compile."""
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+_SQUARED = {"scikit-learn": lambda rows, columns: 2 - 2 * pairwise.linear_kernel(rows, columns)}
+_MANHATTAN = {
+    "scikit-learn": pairwise.manhattan_distances,
+    "VLFeat": partial(vlfeat.distances, vlfeat.L1),
+    "FAISS": partial(faiss.pairwise_distances, metric=faiss.METRIC_L1),
+}
+_CHI2 = {
+    "scikit-learn": lambda rows, columns: -pairwise.additive_chi2_kernel(rows, columns),
+    "VLFeat": partial(vlfeat.distances, vlfeat.CHI2),
+}
+# Each kernel is a function of a distance between shares, or between their square roots.
+KERNELS: dict[str, tuple[bool, dict[str, Distance]]] = {
+    "linear": (True, _SQUARED),
+    "gaussian": (True, _SQUARED),
+    "htrbf": (True, _MANHATTAN),
+    "intersection": (False, _MANHATTAN),
+    "chi2": (False, _CHI2),
+}
 
 
-def on_all_cores(peer: Callable[..., Any], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    spans = slices(len(rows), -(-len(rows) // allowed_cores()))
-    return np.abs(np.concatenate(spread(lambda span: peer(rows[span], columns), spans)))
+class Problem(NamedTuple):
+    train: np.ndarray  # counts
+    labels: np.ndarray
+    test: np.ndarray
+
+    def __str__(self) -> str:
+        return "{:,} × {:,}".format(*self.train.shape)
+
+    def part(self, members: np.ndarray, tested: int) -> "Problem":
+        return Problem(self.train[members], self.labels[members], self.test[:tested])
 
 
-def svc(gram: np.ndarray, labels: np.ndarray) -> OneVsRestClassifier:
-    gram = gram.astype(np.float64)
-    with parallel_config(backend="threading"):
-        return OneVsRestClassifier(SVC(kernel="precomputed", C=10), n_jobs=-1).fit(gram, labels)
+def photographs(inputs: Inputs) -> Problem:
+    classes = inputs.classes[: inputs.size(None, 4)]
+    each = [members[: inputs.size(30, 20)] for members in classes]
+    labels = np.repeat(np.arange(len(each)), list(map(len, each)))
+    paths = [path for members in each for path in members]
+    vocabulary = Vocabulary(inputs.size(1024, 64), 30, 5)
+    model = BagOfFeatures(vocabulary=vocabulary, device="cpu").fit(paths[::10])
+    others = [path for members in classes for path in members[-inputs.size(10, 5) :]]
+    return Problem(model.transform(paths), labels, model.transform(others))
 
 
-def rows(data: Path) -> Iterator[Row]:
-    vectors, labels = training_set(data)
-    count, shares = len(vectors), normalize(vectors, "l1")
-    roots, size = np.sqrt(shares), f"{count} × {vectors.shape[1]}"
-    sample = np.linspace(0, count - 1, min(PEER_ROWS, count)).astype(int)
-    scaled = f"{size}; the peer's time is scaled up from {len(sample)} rows"
-    # Σ min(x, y) is 1 − ½·Σ|x − y| for shares. That function is quickest on dense float64.
-    peers = {
-        "htrbf": (manhattan_distances, roots, np.float64),
-        "intersection": (manhattan_distances, shares, np.float64),
-        "chi2": (additive_chi2_kernel, shares, np.float32),
-    }
+def many_textures(inputs: Inputs) -> Problem:
+    """Orderless bags, since a pyramid's vectors would not fit in memory."""
+    each, vocabulary = inputs.size(5000, 50), Vocabulary(inputs.size(1024, 64), 30, 5)
+    pictures = list(textures(CLASSES, each))
+    model = BagOfFeatures(vocabulary=vocabulary, encoding=Histogram(levels=0), device="cpu")
+    vectors = model.fit(pictures[:: each // 50]).transform(Images.of(pictures))
+    return Problem(vectors, np.arange(CLASSES).repeat(each), vectors)
 
-    our_sums(vectors[:2], "linear")  # loads the kernels
-    product = once(lambda: linear_kernel(roots))
-    matrix_seconds = {"linear": product, "gaussian": product}
-    ours = once(partial(our_sums, vectors, "linear"))
-    yield Row("linear or Gaussian Gram matrix", size, ours, "linear_kernel", product)
-    for kernel, (peer, values, dtype) in peers.items():
-        points, name = values.astype(dtype), peer.__name__
-        started = time.perf_counter()
-        theirs = on_all_cores(peer, points[sample], points)
-        matrix_seconds[kernel] = (time.perf_counter() - started) * count / len(sample)
-        started = time.perf_counter()
-        sums = our_sums(vectors, kernel)
-        ours = time.perf_counter() - started
-        between = distances(sums[sample], sums.diagonal()[sample], sums.diagonal())
-        np.testing.assert_allclose(between, theirs, atol=1e-3 * theirs.mean())
-        yield Row(f"{kernel} Gram matrix", scaled, ours, name, matrix_seconds[kernel], 5)
 
-    # To keep this script short, libsvm is timed on one of the matrices only.
-    gram = our_sums(vectors, "linear").numpy()
-    solving = once(lambda: svc(gram, labels))
-    SVM().fit(vectors[:: A_CLASS // 2], labels[:: A_CLASS // 2])
+def mapped(kernel: str, counts: np.ndarray) -> np.ndarray:
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1e-9)
+    return np.sqrt(shares, out=shares) if KERNELS[kernel][0] else shares
+
+
+def kernel_values(kernel: str, distances: np.ndarray, svm: SVM) -> np.ndarray:
+    return np.exp(-svm.rho_ * distances) if kernel in kernels.DECAYING else 1 - distances / 2
+
+
+def our_distances(kernel: str, counts: np.ndarray) -> np.ndarray:
+    normalise = "hellinger" if kernel in kernels.EUCLIDEAN else "l1"
+    space = kernels.space_of(kernel, normalise, True, 0.5, 1.0)
+    blocks = list(space.blocks([torch.from_numpy(counts)], "fused"))
+    sums = all_pair_sums(blocks, space.term, torch.device("cpu"), "fused")
+    return kernels.distances(sums, sums.diagonal(), sums.diagonal()).numpy()
+
+
+def kernel_machine(kernel: str, problem: Problem) -> tuple[Race, Race, Race]:
+    """The Gram matrix, fitting and predicting. The peer's are summed from their steps."""
+    (counts, labels, tests), peers = problem, KERNELS[kernel][1]
+    matrix = timed(partial(our_distances, kernel, counts))
+    fitting = timed(lambda: SVM(kernel).fit(counts, labels), compiles=len(counts) < SAMPLE)
+    svm = fitting.result
+    predicting = timed(partial(svm.decision_function, tests))
+
+    train, test = (timed(partial(mapped, kernel, part), compiles=False) for part in (counts, tests))
+    scaled = kernel not in kernels.EUCLIDEAN and len(counts) > SAMPLE
+    span = slice(None, None, -(-len(counts) // SAMPLE) if scaled else 1)
+    sample = np.ascontiguousarray(train.result[span])
+    with one_thread() if scaled else nullcontext():
+        times = {name: timed(partial(f, sample, sample), False) for name, f in peers.items()}
+    name = min(times, key=lambda name: times[name].seconds)
+    a_pair = times[name].seconds / len(sample) ** 2 / allowed_cores()
+    gram = train.seconds + (a_pair * len(counts) ** 2 / 2 if scaled else times[name].seconds)
+    same_matrix = all(close(matrix.result[span, span], t.result, 1e-3) for t in times.values())
+
+    def solve() -> tuple[np.ndarray, np.ndarray]:
+        with ThreadPoolExecutor(allowed_cores()) as threads:
+            values = kernel_values(kernel, matrix.result, svm)
+            coefficients, biases = one_against_all(values, labels, threads)
+        return train.result.T @ coefficients if kernel == "linear" else coefficients, biases
+
+    def score(rows: np.ndarray) -> np.ndarray:
+        if kernel != "linear":
+            rows = kernel_values(kernel, peers[name](rows, train.result), svm)
+        return as_decisions(rows @ solved.result[0] + solved.result[1])
+
+    solved, tested = timed(solve, compiles=False), test.result[: 4 if scaled else None]
+    scored = timed(partial(score, tested), compiles=False)
+    scoring = a_pair * len(counts) * len(tests) if scaled else scored.seconds
+    same_scores = close(predicting.result[: len(tested)], scored.result, 0.02)
+    return (
+        Race(matrix.seconds, name, gram, same_matrix, scaled),
+        Race(fitting.seconds, f"{name}, libsvm", gram + solved.seconds, same_scores, scaled),
+        Race(predicting.seconds, f"{name}, NumPy", test.seconds + scoring, same_scores, scaled),
+    )
+
+
+def primal(problem: Problem) -> Race:
+    """liblinear's better solver, on sparse vectors. Of many, it learns only one class a core."""
+    counts, labels, tests = problem
+    classes, cores = np.unique(labels), allowed_cores()
+    learnt = classes[: cores if len(counts) > 10_000 else None]
+    ours = timed(lambda: SVM(solver="primal").fit(counts, labels), compiles=len(counts) < SAMPLE)
+    sparse = timed(lambda: csr_array(mapped("linear", counts)).astype(float), compiles=False)
+
+    def solve(dual: bool) -> list[LinearSVC]:
+        def train(label: int) -> LinearSVC:
+            return LinearSVC(C=COST, dual=dual).fit(sparse.result, labels == label)
+
+        with ThreadPoolExecutor(cores) as threads:
+            return list(threads.map(train, learnt))
+
+    solved = min((timed(partial(solve, d), False) for d in (True, False)), key=lambda t: t.seconds)
+    tests = tests[:: len(tests) // 1000 + 1]
+    theirs = np.stack([m.decision_function(mapped("linear", tests)) for m in solved.result], 1)
+    scores = ours.result.scores(torch.from_numpy(tests))[:, : len(learnt)]
+    seconds = sparse.seconds + solved.seconds * len(classes) / len(learnt)
+    scaled = len(learnt) < len(classes)
+    return Race(ours.seconds, "`LinearSVC`", seconds, close(scores, theirs, 0.2), scaled)
+
+
+def bayes(problem: Problem) -> tuple[Race, Race]:
+    (counts, labels, tests), ours, theirs = problem, NaiveBayes(), MultinomialNB()
+    fitting = race(
+        partial(ours.fit, counts, labels),
+        {"`MultinomialNB`": partial(theirs.fit, counts, labels)},
+        lambda a, b: np.array_equal(a.classes_, b.classes_),
+    )
+    return fitting, race(
+        partial(ours.predict, tests),
+        {"`MultinomialNB`": partial(theirs.predict, tests)},
+        lambda a, b: np.mean(a == b) > 0.99,
+    )
+
+
+def run(inputs: Inputs, page: Page) -> None:
+    usual, many = photographs(inputs), many_textures(inputs)
+    few = usual.part(np.r_[:5, -5:0], 10)
+    page.heading("Kernels and classifiers")
+    page.text(
+        f"""Every core, from counts, with equal matrices and scores on both sides. Columns are
+        training vectors × entries; predictions are of {len(few.test)}, {len(usual.test):,} and
+        {len(many.test):,} vectors. Each distance's peer is the quickest of scikit-learn, VLFeat and
+        FAISS; where scaled, it is from {SAMPLE} vectors, and is granted symmetry and perfect use of
+        the cores. `LinearSVC` is scaled from one class a core."""
+    )
+    page.table("operation", "peer", *map(str, (few, usual, many)))
     for kernel in KERNELS:
-        ours = once(partial(SVM(kernel).fit, vectors, labels))
-        peer_name = "its Gram matrix above, plus SVC on the linear one"
-        yield Row(f"fit {kernel} SVM", size, ours, peer_name, matrix_seconds[kernel] + solving)
-
-    few = np.isin(labels, np.unique(labels)[:FEW_CLASSES])
-    ours = seconds(partial(SVM(solver="primal").fit, vectors[few], labels[few]), 1)
-    theirs = once(partial(LinearSVC(C=10, dual=False).fit, csr_matrix(roots[few]), labels[few]))
-    part = f"{few.sum()} × {vectors.shape[1]}"
-    yield Row("fit primal SVM", part, ours, "LinearSVC(dual=False), sparse", theirs)
-
-    bayes, peer_bayes = NaiveBayes(), MultinomialNB()
-    ours, theirs = (seconds(partial(m.fit, vectors, labels), 1) for m in (bayes, peer_bayes))
-    yield Row("fit Naive Bayes", size, ours, "MultinomialNB", theirs)
-    ours, theirs = (seconds(partial(m.predict, vectors), 1) for m in (bayes, peer_bayes))
-    yield Row("predict with Naive Bayes", size, ours, "MultinomialNB", theirs)
-
-
-if __name__ == "__main__":
-    main(rows)
+        matrices, fits, predictions = zip(
+            *(kernel_machine(kernel, p) for p in (few, usual)), strict=True
+        )
+        if kernel != "gaussian":  # whose matrix is the linear one's
+            page.races(f"{kernel} Gram matrix", [*matrices, None])
+        page.races(f"{kernel} SVM, fit", [*fits, None])
+        page.races(f"{kernel} SVM, predict", [*predictions, None])
+    some = usual.part(usual.labels < CLASSES, 200)
+    page.races(
+        "primal SVM, fit", [primal(few), primal(some)._replace(note=str(some)), primal(many)]
+    )
+    fits, predictions = zip(*map(bayes, (few, usual, many)), strict=True)
+    page.races("Naive Bayes, fit", fits)
+    page.races("Naive Bayes, predict", predictions)

@@ -1,37 +1,33 @@
-"""Each encoder beside a peer, on one thread, from descriptors in memory to vectors.
+"""Each encoder beside its peers, from descriptors in memory to vectors."""
 
-A peer gets the same words and projection as float32, and must give the same vectors.
-VLFeat is Debian's libvlfeat1. It leaves VLAD's assignment to its caller, so FAISS does that.
-"""
-
-import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from itertools import repeat
 from typing import Any
 
 import faiss
 import numpy as np
-import torch
 import vlfeat
-from harness import Row, main, seconds, some_images
-from threadpoolctl import threadpool_limits
+from harness import Race, close, one_thread, race
+from inputs import SMALL, Inputs
+from page import Page
+from scipy.sparse import csc_array
 
-from gpubof import LLC, VLAD, BagOfFeatures, DenseSIFT, Features, Fisher, Histogram, Images, Soft
-from gpubof.parallel import using_threads
-
-IMAGES = 24
-_VL_FLOAT = 1
-_VLAD_BY_WORD, _VLAD_ROOT, _VLAD_NO_OVERALL_NORM = 1, 2, 4
+from gpubof import (
+    LLC,
+    VLAD,
+    BagOfFeatures,
+    DenseSIFT,
+    Encoder,
+    Features,
+    Fisher,
+    Histogram,
+    Soft,
+    Vocabulary,
+)
 
 Peer = Callable[[np.ndarray, np.ndarray], np.ndarray]  # (descriptors, x/W and y/H) -> a vector
-
-
-def _call(function: Any, *arguments: Any) -> None:
-    def word(value: Any) -> Any:
-        return ctypes.c_void_p(value.ctypes.data if isinstance(value, np.ndarray) else value)
-
-    function(*map(word, arguments))
 
 
 def _projector(encoder: Any) -> Peer:
@@ -84,71 +80,89 @@ def _llc(encoder: LLC) -> Peer:
     return _pyramid(np.maximum, [1, 1, 1], encoder, code, 5)
 
 
-def _vlad(encoder: VLAD) -> Peer:
-    library, project = vlfeat.library(), _projector(encoder)
-    words = encoder.vocabulary_.words_.float().numpy()
+def _sparse_vlad(points: np.ndarray, words: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    entries = np.ones(len(points), np.float32), nearest[:, 0], np.arange(len(points) + 1)
+    members = csc_array(entries, (len(words), len(points)))
+    residuals = members @ points - members.sum(1)[:, None] * words
+    sizes = np.abs(residuals)
+    return np.copysign(np.sqrt(sizes / np.maximum(sizes.sum(1)[:, None], 1e-30)), residuals).ravel()
+
+
+def _vlad(pool: Callable[..., np.ndarray], encoder: VLAD) -> Peer:
+    project, words = _projector(encoder), encoder.vocabulary_.words_.float().numpy()
 
     def encode(descriptors: np.ndarray, places: np.ndarray) -> np.ndarray:
-        points, vector = project(descriptors, places), np.empty(words.size, np.float32)
-        assignments = np.zeros((len(points), len(words)), np.float32)
-        np.put_along_axis(assignments, faiss.knn(points, words, 1)[1], 1, 1)
-        _call(
-            library.vl_vlad_encode, vector, _VL_FLOAT, words, *words.shape[::-1], points,
-            len(points), assignments, _VLAD_BY_WORD | _VLAD_ROOT | _VLAD_NO_OVERALL_NORM,
-        )  # fmt: skip
-        return vector
+        points = project(descriptors, places)
+        return pool(points, words, faiss.knn(points, words, 1)[1])
 
     return encode
 
 
 def _fisher(encoder: Fisher) -> Peer:
-    library, project = vlfeat.library(), _projector(encoder)
-    learnt = {key: value.numpy() for key, value in encoder.mixture_.items()}
+    project, learnt = _projector(encoder), {k: v.numpy() for k, v in encoder.mixture_.items()}
     means = learnt["means"] * learnt["spread"] + learnt["centre"]
     variances = learnt["variances"] * learnt["spread"] ** 2
-
-    def encode(descriptors: np.ndarray, places: np.ndarray) -> np.ndarray:
-        points, vector = project(descriptors, places), np.empty(2 * means.size, np.float32)
-        _call(
-            library.vl_fisher_encode, vector, _VL_FLOAT, means, *means.shape[::-1], variances,
-            learnt["priors"], points, len(points), 0,
-        )  # fmt: skip
-        vector[means.size :] *= -1  # to scikit-image's sign, which is ours
-        return vector
-
-    return encode
+    return lambda *points: vlfeat.fisher(project(*points), learnt["priors"], means, variances)
 
 
-def _over_images(peer: Peer, features: Features) -> Callable[[], np.ndarray]:
-    counts = features.counts.tolist()
-    columns = features.descriptors.float(), features.relative_positions()
-    images = list(zip(*(column.split(counts) for column in columns), strict=True))
-    return lambda: np.stack([peer(x.numpy(), places.numpy()) for x, places in images])
+Peers = dict[str, Callable[[Any], Peer]]
+ENCODERS: dict[str, tuple[Encoder, Peers]] = {
+    "histogram": (Histogram(), {"FAISS, NumPy": _histogram}),
+    "soft": (Soft(), {"FAISS, NumPy": _soft}),
+    "LLC": (LLC(), {"FAISS, NumPy": _llc}),
+    "VLAD": (
+        VLAD(),
+        {
+            "FAISS, VLFeat": partial(_vlad, vlfeat.vlad),
+            "FAISS, SciPy": partial(_vlad, _sparse_vlad),
+        },
+    ),
+    "Fisher": (Fisher(iterations=0), {"VLFeat": _fisher}),
+}
 
 
-def rows(data: Path) -> Iterator[Row]:
-    images = some_images(data, IMAGES)
-    features = DenseSIFT().extract(Images.of(images))
-    comparisons: list[tuple[Any, str, Callable[[Any], Peer]]] = [
-        (Histogram(), "FAISS and NumPy", _histogram),
-        (Soft(), "FAISS and NumPy", _soft),
-        (LLC(), "FAISS and NumPy", _llc),
-        (VLAD(), "NumPy's PCA, FAISS and VLFeat", _vlad),
-        (Fisher(), "NumPy's PCA and VLFeat", _fisher),
+def encoding(encoder: Encoder, peers: Peers, features: Features) -> Race:
+    each = [
+        (one.descriptors.float().numpy(), one.relative_positions().numpy())
+        for one in features.split()
     ]
-    for unfitted, name, make_peer in comparisons:
-        encoder = BagOfFeatures(encoding=unfitted, device="cpu").fit(images).encoding_
-        ours, theirs = partial(encoder.encode, features), _over_images(make_peer(encoder), features)
-        with using_threads(1), threadpool_limits(1), vlfeat.one_thread():
-            expected = torch.from_numpy(theirs())
-            shared = ours()[:, -expected.shape[1] :]  # VLFeat has no gradients by the priors
-            if (error := (shared - expected).norm() / expected.norm()) > 0.02:
-                raise RuntimeError(f"{unfitted} differs from {name} by {error:.1%}")
-            times = seconds(ours), seconds(theirs)
-        words = len(encoder.vocabulary_.words_)
-        size = f"{len(features.descriptors):,} descriptors of {IMAGES} images, one thread"
-        yield Row(f"{type(encoder).__name__}, {words} words", size, times[0], name, times[1])
+
+    def over_images(peer: Peer) -> np.ndarray:
+        return np.stack([peer(*points) for points in each])
+
+    return race(
+        lambda: encoder.encode(replace(features)),  # a new record, which remembers nothing
+        {name: partial(over_images, make(encoder)) for name, make in peers.items()},
+        # VLFeat's Fisher vectors lack our first entries, the gradients by the priors.
+        lambda ours, theirs: close(ours[:, -theirs.shape[1] :], theirs, 0.02),
+    )
 
 
-if __name__ == "__main__":
-    main(rows)
+def run(inputs: Inputs, page: Page) -> None:
+    # The words, the points a word that they learn from, and the images with their side
+    plans = inputs.size(
+        [(64, 100, 24, 300), (1024, 30, 128, SMALL), (1024, 30, 8, 300), (16384, 2, 1, 300)],
+        [(16, 30, 2, 300), (64, 30, 8, SMALL), (64, 30, 2, 300), (256, 2, 1, 300)],
+    )
+    page.heading("Encoders")
+    page.text(
+        """One thread, from dense SIFT to vectors. A peer gets the same words, and the same PCA to
+        apply in NumPy, and must give the same vectors."""
+    )
+    page.table("encoder", "peer", *(f"K={k:,}: {n} × {side} px" for k, _, n, side in plans))
+    training = inputs.images(inputs.size(23, 3))
+    points = [DenseSIFT().extract(inputs.images(count, side)) for _, _, count, side in plans]
+    for name, (unfitted, peers) in ENCODERS.items():
+        fitted = {
+            (words, each): BagOfFeatures(
+                vocabulary=Vocabulary(words, each, iterations=1 if each < 10 else 5),
+                encoding=unfitted,
+                device="cpu",
+            )
+            for words, each, *_ in plans
+        }
+        for model in fitted.values():
+            model.fit(training)
+        with one_thread():
+            encoders = (fitted[plan[:2]].encoding_ for plan in plans)
+            page.races(name, map(encoding, encoders, repeat(peers), points))

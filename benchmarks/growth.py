@@ -1,91 +1,69 @@
-"""What sweeps share, and how time and memory grow with the job.
+"""How time and memory grow with the job, and what a sweep shares."""
 
-    python benchmarks/growth.py CALTECH101
+from functools import cache
 
-Targets: the sweep takes under a third of the time of its runs. Ten times the test images take at
-most 11× the time and 1.3× the memory; ten times anything else, at most 11× either.
-"""
-
-import argparse
-import os
-import shutil
-import tempfile
-from pathlib import Path
-from unittest import mock
-
-from harness import Finished, describe_machine, gpubof_run, process, some_paths
-from PIL import Image
+from harness import gpubof_run, process
+from inputs import Inputs
+from main_job import default_run, job
+from page import Page, spell
 
 from gpubof.experiment.results import read_result
 
 COSTS = (0.1, 0.3, 1, 3, 10, 30)
+MOST_GROWTH, MOST_STREAMED = 11, 1.3  # the second is of memory, with the test images
 
 
-def sweep(data: Path, scratch: Path) -> None:
-    common = "data=caltech101", f"data.root={data}", "device=cpu"
-    alone = [gpubof_run(*common, f"classifier.C={cost}") for cost in COSTS]
-    with mock.patch.dict(os.environ, GPUBOF_CACHE=str(scratch / "cache")):
-        costs = f"classifier.C={','.join(map(str, COSTS))}"
-        together = process("-m", "gpubof", "-m", *common, costs, f"hydra.sweep.dir={scratch}/sweep")
-    jobs = [read_result(file.parent) for file in scratch.glob("sweep/*/result.json")]
-    swept = {job["config"]["classifier"]["C"]: job["per_class"] for job in jobs}
-    assert [swept[cost] for cost in COSTS] == [run.result["per_class"] for run in alone]
-    total = sum(run.seconds for run in alone)
-    print(
-        f"Six values of C: {total:.0f} s as uncached runs, and {together.seconds:.0f} s as a sweep "
-        f"from an empty cache ({together.seconds / total:.0%}), with equal results.",
-        flush=True,
+def sweep(inputs: Inputs, page: Page) -> None:
+    alone, folder = default_run(inputs), inputs.scratch / "sweep"
+    settings = *job(inputs)[1], "device=cpu", f"classifier.C={','.join(map(str, COSTS))}"
+    together = process(
+        "-m", "gpubof", "-m", *settings, f"hydra.sweep.dir={folder}",
+        GPUBOF_CACHE=str(inputs.scratch / "cache"),
+    )  # fmt: skip
+    jobs = [read_result(file.parent) for file in folder.glob("*/result.json")]
+    swept = {done["config"]["classifier"]["C"]: done["per_class"] for done in jobs}
+    agree = swept[alone.result["config"]["classifier"]["C"]] == alone.result["per_class"]
+    share = together.seconds / (len(COSTS) * alone.seconds)
+    page.text(
+        f"""A sweep of the main job over {len(COSTS)} values of C takes {spell(together.seconds)}
+        from an empty cache: {page.judged("the sweep", f"{share:.0%}", share < 1 / 3, "33%")} of
+        {len(COSTS)} times the uncached default run, whose result it must
+        repeat.{page.checked("the sweep", agree)}"""
     )
 
 
-def make(data: Path, root: Path, classes: int, per_class: int, side: int = 0) -> str:
-    """Files that differ in their last bytes, so that none counts as a copy of another."""
-    for index, source in enumerate(some_paths(data, classes * per_class)):
-        file = root / str(index // per_class) / f"{index}{source.suffix}"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        if side:
-            Image.open(source).resize((side, side)).save(file)
-        else:
-            shutil.copyfile(source, file)
-        with file.open("ab") as stream:
-            stream.write(index.to_bytes(4))
-    return f"data.root={root}"
+def run(inputs: Inputs, page: Page) -> None:
+    @cache
+    def figures(*settings: str) -> tuple[float, float]:
+        done = gpubof_run(*settings)
+        return done.result["seconds"]["total"], done.peak_mb
 
+    def row(name: str, small: list[str], large: list[str], memory: float = MOST_GROWTH) -> None:
+        cells = []
+        for a, b, digits, most in zip(
+            figures(*small), figures(*large), (1, 0), (MOST_GROWTH, memory), strict=True
+        ):
+            ratio = page.judged(name, f"{b / a:.2f}×", b <= most * a, f"at most {most}×")
+            cells.append(f"{a:,.{digits}f} → {b:,.{digits}f} ({ratio})")
+        page.row(name, *cells)
 
-def compare(name: str, small: list[str], large: list[str]) -> None:
-    def figures(run: Finished) -> tuple[float, float]:
-        return run.result["seconds"]["total"], run.peak_mb
+    def data(classes: int, each: int, side: int | None = None) -> str:
+        return f"data.root={inputs.folder(classes, each, side)}"
 
-    before, after = (figures(gpubof_run("device=cpu", *settings)) for settings in (small, large))
-    cells = (
-        f"{a:.{n}f} → {b:.{n}f} ({b / a:.2f}×)"
-        for a, b, n in zip(before, after, (1, 0), strict=True)
+    page.heading("Growth")
+    page.text(
+        f"""`seconds.total` and the process's peak, fixed costs included. The targets are at most
+        {MOST_GROWTH}× for both, and {MOST_STREAMED}× the memory for more test images. Both
+        vocabularies learn from a sample of one size."""
     )
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    data = parser.parse_args().data
-    print(describe_machine(), end="\n\n")
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        sweep(data, scratch)
-        print("\n| ten times the | seconds | peak MiB |\n|---|---|---|")
-        many = [make(data, scratch / "many", 10, 1030), "split.train=30"]
-        compare("test images: 1,000 → 10,000", [*many, "split.test=100"], many)
-        few = [*many, "split.test=30"]
-        compare(
-            "words: 1,024 → 10,240",
-            few,
-            [*few, "vocabulary.size=10240", "vocabulary.samples_per_word=10"],
-        )
-        pair = ([make(data, scratch / f"c{n}", n, 5)] for n in (100, 1000))
-        compare("classes of 5 images: 100 → 1,000", *pair)
-        pair = ([make(data, scratch / f"p{n}", 5, 20, n), "data.max_side=null"] for n in (300, 949))
-        compare("pixels: 300² → 949²", *pair)
-
-
-if __name__ == "__main__":
-    main()
+    page.table("ten times the", "seconds", "peak MiB")
+    train, test = inputs.size((30, 100), (1, 1))
+    many = [data(10, train + 10 * test), f"split.train={train}"]
+    few = [*many, f"split.test={test}"]
+    row(f"test images: {10 * test:,} → {100 * test:,}", few, many, MOST_STREAMED)
+    if not inputs.quick:
+        more = "vocabulary.size=10240", "vocabulary.samples_per_word=10"
+        row("words: 1,024 → 10,240", [*few, "split.test=30"], [*few, "split.test=30", *more])
+        row("classes of 5 images: 100 → 1,000", [data(100, 5)], [data(1000, 5)])
+        row("pixels: 300² → 949²", *([data(5, 20, n), "data.max_side=null"] for n in (300, 949)))
+    sweep(inputs, page)

@@ -1,126 +1,145 @@
-"""Timing us beside a peer, and printing the table."""
+"""Timing calls and processes, and checking that both sides give one answer."""
 
-import argparse
+import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
-from gpubof import read_image
-from gpubof.data.folders import pictures_under
-from gpubof.experiment.machine import hardware
+from gpubof.experiment.machine import hardware, versions
 from gpubof.experiment.results import read_result
-from gpubof.parallel import allowed_cores
+from gpubof.parallel import allowed_cores, using_threads
+
+Work = Callable[[], Any]
+Agree = Callable[[Any, Any], bool]  # (our answer, the peer's)
+
+_LONG, _ENOUGH, _MOST_CALLS = 0.5, 0.3, 99  # seconds of one call, and of all repeats
+
+# A child's peak memory starts at its parent's, so a small process stands between.
+_WATCHER = """
+import json, resource, subprocess, sys, time
+started = time.perf_counter()
+done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
+seconds = time.perf_counter() - started
+if done.returncode:
+    sys.exit(done.stdout + done.stderr)
+print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, done.stdout]))
+"""
 
 
-class Row(NamedTuple):
-    """One comparison, at equal settings and threads. Times are seconds for the whole input."""
+class Timed(NamedTuple):
+    seconds: float
+    result: Any = None
+    peak_mb: float = 0  # of a process
 
-    name: str
-    input: str
+
+class Race(NamedTuple):
+    """gpubof's seconds and its fastest peer's, for one input."""
+
     ours: float
-    peer: str | None = None
-    theirs: float | None = None
-    target: float = 2.0  # how many times as fast we mean to be
+    peer: str
+    theirs: float
+    agree: bool = True
+    scaled: bool = False  # whether the peer's time is scaled up from a part of the input
+    note: str = ""
 
 
-def seconds(work: Callable[[], Any], repeats: int = 3) -> float:
-    """The median time after one call to warm up. A call of over 3 s is timed only once more."""
-    times = []
-    for _ in range(repeats + 1):
-        started = time.perf_counter()
-        work()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
-        if len(times) > 1 and times[-1] > 3:
-            break
-    return statistics.median(times[1:])
-
-
-class Finished(NamedTuple):
-    seconds: float  # from the start of the process to its exit
-    peak_mb: float
-    result: Any
-
-
-def process(*arguments: object) -> Finished:
-    """Run Python in a process of its own. The result is what it printed."""
+def once(work: Work) -> Timed:
     started = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True
-    ) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{arguments} failed:\n{output}")
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return Finished(time.perf_counter() - started, usage.ru_maxrss / unit, output)
+    result = work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return Timed(time.perf_counter() - started, result)
 
 
-def gpubof_run(*overrides: str) -> Finished:
-    """One whole command, with nothing cached but compiled kernels. The result is `result.json`."""
-    with tempfile.TemporaryDirectory() as folder:
-        done = process("-m", "gpubof", f"hydra.run.dir={folder}", "cache=false", *overrides)
-        return done._replace(result=read_result(Path(folder)))
+def timed(work: Work, compiles: bool = True) -> Timed:
+    """The median of the calls after a first, which counts only if long and free of compiling."""
+    first = once(work)
+    if first.seconds > _LONG and not compiles:
+        return first
+    times = [once(work).seconds]
+    while (
+        times[0] < _LONG and len(times) < _MOST_CALLS and (len(times) < 3 or sum(times) < _ENOUGH)
+    ):
+        times.append(once(work).seconds)
+    return Timed(statistics.median(times), first.result)
 
 
-def some_paths(data: Path, count: int) -> list[Path]:
-    """Pictures spread evenly over a folder, repeated if it has too few."""
-    names = list(pictures_under(data))
-    return [data / names[index * len(names) // count] for index in range(count)]
+def race(ours: Work, peers: Mapping[str, Work | Timed], agree: Agree) -> Race:
+    """A peer that several rows share comes already timed."""
+    own = timed(ours)
+    others = {
+        name: peer if isinstance(peer, Timed) else timed(peer, compiles=False)
+        for name, peer in peers.items()
+    }
+    fastest = min(others, key=lambda name: others[name].seconds)
+    alike = all(agree(own.result, other.result) for other in others.values())
+    return Race(own.seconds, fastest, others[fastest].seconds, alike)
 
 
-def some_images(data: Path, count: int, max_side: int | None = 300) -> list[torch.Tensor]:
-    return [read_image(path, max_side) for path in some_paths(data, count)]
+def close(ours: Any, theirs: Any, within: float) -> bool:
+    """Whether two arrays differ by at most that share of the peer's norm."""
+    ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
+    return ours.shape == theirs.shape and bool(
+        np.linalg.norm(ours - theirs) <= within * np.linalg.norm(theirs)
+    )
 
 
-def spell(duration: float | None) -> str:
-    if duration is None:
-        return ""
-    return f"{duration:.3g} s" if duration >= 1 else f"{duration * 1000:.3g} ms"
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For torch, and every BLAS and OpenMP runtime that is loaded."""
+    with using_threads(1), threadpool_limits(1), torch.no_grad():
+        yield
 
 
-def describe_machine(device: str = "cpu") -> str:
-    facts = hardware(torch.device(device))
+def use_best_blas() -> None:
+    """Call before importing FAISS, whose BLAS is several times slower on a CPU it does not know."""
+    kernels = {"AVX2": "Haswell", "AVX512": "SkylakeX"}
+    if best := kernels.get(torch.backends.cpu.get_cpu_capability()):
+        os.environ.setdefault("OPENBLAS_CORETYPE", best)
+
+
+def process(*arguments: object, **variables: str) -> Timed:
+    """Python in a process of its own, from start to exit. The result is what it printed."""
+    command = [sys.executable, "-S", "-c", _WATCHER, sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{done.stderr}")
+    seconds, peak, output = json.loads(done.stdout)
+    return Timed(seconds, output, peak / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def gpubof_run(*settings: str, into: Path | None = None, **variables: str) -> Timed:
+    """One command, with nothing cached but compiled kernels. The result is its `result.json`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = into or Path(scratch)
+        fixed = f"hydra.run.dir={folder}", "cache=false", "device=cpu"
+        done = process("-m", "gpubof", *fixed, *settings, **variables)
+        return done._replace(result=read_result(folder))
+
+
+def script_run(script: Path, *arguments: object) -> Timed:
+    """A pipeline without gpubof. The result is the JSON that it printed."""
+    done = process(script, *arguments)
+    return done._replace(result=json.loads(done.result))
+
+
+def describe_machine() -> str:
+    facts, has = hardware(torch.device("cuda" if torch.cuda.is_available() else "cpu")), versions()
     parts = [
         facts["gpu"],
-        f"{facts['cpu']} ({facts['cpu_instructions']})",
-        f"{allowed_cores()} cores",
+        f"{allowed_cores()} cores of {facts['cpu']} ({facts['cpu_instructions']})",
+        f"{facts['memory_gb']} GiB, {facts['system']}",
+        f"Python {has['python']}, torch {has['torch']}",
     ]
-    return ", ".join([*filter(None, parts), f"torch {torch.__version__}"])
-
-
-def print_table(rows: Iterable[Row]) -> None:
-    print("| operation | input | gpubof | peer | peer's time | ratio | target |\n|" + "---|" * 7)
-    for row in rows:
-        ratio = target = ""
-        if row.theirs is not None:
-            ratio = f"{row.theirs / row.ours:.1f}×"
-            target = f"{row.target:g}×" + (", missed" if row.theirs < row.target * row.ours else "")
-        cells = (
-            row.name,
-            row.input,
-            spell(row.ours),
-            row.peer or "",
-            spell(row.theirs),
-            ratio,
-            target,
-        )
-        print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def main(rows: Callable[[Path], Iterable[Row]]) -> None:
-    """The command line of a benchmark script: `if __name__ == "__main__": main(rows)`."""
-    parser = argparse.ArgumentParser()
-    parser.add_argument("data", type=Path, help="Caltech-101, or another folder of class folders")
-    data = parser.parse_args().data
-    print(describe_machine(), end="\n\n")
-    print_table(rows(data))
+    return ", ".join(filter(None, parts))

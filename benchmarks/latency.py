@@ -1,56 +1,53 @@
 """How long a user waits for small things, each beside its budget."""
 
-import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from pathlib import Path
-from unittest import mock
+from functools import partial
+from statistics import median
 
-from harness import Row, gpubof_run, main, process, seconds, some_paths
+from harness import gpubof_run, once, process, timed
+from inputs import Inputs
+from page import Page, spell
 
 from gpubof import BagOfFeatures
 
 
-def time_to_stop(data: Path, folder: str) -> float:
+def time_to_stop(inputs: Inputs) -> float:
     """From Ctrl-C, in the middle of encoding, to the end of the process."""
-    settings = f"data.root={data}", f"hydra.run.dir={folder}", "cache=false", "split.train=0.2"
+    settings = f"data.root={inputs.data}", f"hydra.run.dir={inputs.scratch}/stopped", "cache=false"
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
-    command = [sys.executable, "-u", "-m", "gpubof", *settings]
+    command = [sys.executable, "-u", "-m", "gpubof", *settings, "split.train=0.2", "device=cpu"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     ) as child:
         next(line for line in child.stdout if line.startswith("sampling"))
         time.sleep(2)
         child.send_signal(signal.SIGINT)
-        started = time.perf_counter()
-    return time.perf_counter() - started
+        return once(child.wait).seconds
 
 
-def rows(data: Path) -> Iterator[Row]:
-    def within(name: str, what: str, took: float, budget: float) -> Row:
-        return Row(name, what, took, "its budget", budget, target=1)
+def run(inputs: Inputs, page: Page) -> None:
+    def row(name: str, seconds: float, budget: float) -> None:
+        page.row(
+            name, page.judged(name, spell(seconds), seconds <= budget, spell(budget)), spell(budget)
+        )
 
-    yield within("`gpubof --help`", "", seconds(lambda: process("-m", "gpubof", "--help")), 1)
-    paths = some_paths(data, 500)
+    def command(*arguments: object) -> float:
+        return median(process(*arguments).seconds for _ in range(inputs.size(3, 1)))
+
+    page.heading("Latency")
+    page.text("The last two rows are single runs, and the others medians.")
+    page.table("wait", "gpubof", "budget")
+    row("`gpubof --help`", command("-m", "gpubof", "--help"), 1)
+    paths, file = inputs.paths(inputs.size(500, 10)), inputs.scratch / "model.safetensors"
     model = BagOfFeatures(device="cpu").fit(paths, [path.parent.name for path in paths])
-    yield within(
-        "warm `model.predict`", "1 file", seconds(lambda: model.predict(paths[:1]), 99), 0.005
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(file := f"{folder}/model.safetensors")
-        importing = seconds(lambda: process("-c", "import torch"))
-        took = seconds(lambda: process("-m", "gpubof", "predict", file, paths[0], "--device=cpu"))
-        yield within("`gpubof predict`, less `import torch`", "1 file", took - importing, 2.5)
-        yield within("Ctrl-C", "while encoding", time_to_stop(data, folder), 2)
-        with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=f"{folder}/kernels"):
-            yield within(
-                "first run, with compiling", "the demo", gpubof_run("device=cpu").seconds, 40
-            )
-
-
-if __name__ == "__main__":
-    main(rows)
+    row("warm `model.predict`, 1 file", timed(partial(model.predict, paths[:1])).seconds, 0.005)
+    model.save(file)
+    whole = command("-m", "gpubof", "predict", file, paths[0], "--device=cpu")
+    row("`gpubof predict`, 1 file, less `import torch`", whole - command("-c", "import torch"), 2.5)
+    if not inputs.quick:
+        row("Ctrl-C, while images are encoded", time_to_stop(inputs), 2)
+        first = gpubof_run(NUMBA_CACHE_DIR=str(inputs.scratch / "kernels"))
+        row("the demo's first run, with compiling", first.seconds, 40)

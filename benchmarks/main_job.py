@@ -1,37 +1,30 @@
-"""Caltech-101 on the CPU, from process start to exit, beside the classic pipeline.
+"""Caltech-101 on the CPU, from process start to exit, beside the classic pipeline."""
 
-    python benchmarks/main_job.py CALTECH101 [--runs default library fast accurate ...]
-
-Nothing is cached but compiled kernels. On a processor with AVX-512, set OPENBLAS_CORETYPE=SkylakeX
-to give the baseline its best BLAS. The targets for `default` are 5× and 2 GiB.
-"""
-
-import argparse
-import json
+from functools import cache
 from pathlib import Path
 
-from harness import Finished, describe_machine, gpubof_run, process
+from harness import Timed, gpubof_run, script_run
+from inputs import Inputs
+from page import Page, times
 
 from gpubof.parallel import allowed_cores
 
-RUNS = {
-    "default": [],
-    "library": ["backend=library"],
-    "iks": ["selection=iks"],
-    "fast": ["experiment=fast"],
-    "accurate": ["experiment=accurate"],
-    "cnn": ["experiment=cnn"],
-}
+TARGET, MOST_MB = 5, 2048
+OTHERS = ("backend=library", "selection=iks", "experiment=fast", "experiment=accurate")
 
 
-def line(name: str, run: Finished, baseline: Finished) -> str:
-    stages = ", ".join(f"{k} {v:.1f}" for k, v in run.result.get("seconds", {}).items())
-    rates = f"{run.result['accuracy']:.1%} | {run.result['mean_class_accuracy']:.1%}"
-    speed = f"{run.seconds:.1f} | {baseline.seconds / run.seconds:.2f}×"
-    return f"| {name} | {speed} | {rates} | {run.peak_mb:.0f} | {stages} |"
+def job(inputs: Inputs) -> tuple[Path, list[str]]:
+    """The folder, and the settings that choose it."""
+    root = inputs.folder(2, 32) if inputs.quick else inputs.data
+    return root, ["data=caltech101", f"data.root={root}"]
 
 
-def plot(runs: dict[str, Finished], file: Path) -> None:
+@cache
+def default_run(inputs: Inputs) -> Timed:
+    return gpubof_run(*job(inputs)[1])
+
+
+def plot(runs: dict[str, Timed], file: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 3.8), dpi=130, layout="constrained")
@@ -39,7 +32,7 @@ def plot(runs: dict[str, Finished], file: Path) -> None:
     for name, run in runs.items():
         point = run.seconds, 100 * run.result["mean_class_accuracy"]
         axes.plot(*point, "o", color="grey" if name in ("classic", "library") else "tab:blue")
-        below = name == "default"  # `fast` is close by
+        below = name in ("default", "library")  # `fast` and `classic` are close by
         axes.annotate(
             name, point, (0, -14 if below else 7), textcoords="offset points", ha="center"
         )
@@ -52,31 +45,41 @@ def plot(runs: dict[str, Finished], file: Path) -> None:
     figure.savefig(file)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--runs", nargs="+", choices=RUNS, default=["default", "library"])
-    parser.add_argument(
-        "--baseline", default=Path(__file__).with_name("classic.py"),
-        help="a script that takes the folder and prints its accuracies as JSON",
-    )  # fmt: skip
-    parser.add_argument("--plot", type=Path, help="a PNG of accuracy against time")
-    options = parser.parse_args()
+def run(inputs: Inputs, page: Page) -> None:
+    def row(name: str, done: Timed, target: float | None = None) -> Timed:
+        ratio, peak = times(classic.seconds / done.seconds), f"{done.peak_mb:,.0f}"
+        if target:
+            ratio = page.ratio(f"the main job, {name}", done.seconds, classic.seconds, target)
+            peak = page.judged(f"MiB of {name}", peak, done.peak_mb <= MOST_MB, f"{MOST_MB:,}")
+        accuracy = f"{done.result['mean_class_accuracy']:.1%}"
+        page.row(name, f"{done.seconds:.1f}", ratio, accuracy, peak)
+        return done
 
-    print(describe_machine())
-    print("\n| run | seconds | speed | overall | per class | peak MiB | stages |\n|" + "---|" * 7)
-    gpubof_run("device=cpu", "selection=iks", "vocabulary.size=64")  # compiles the kernels
-    baseline = process(options.baseline, options.data)
-    baseline = baseline._replace(result=json.loads(baseline.result))
-    print(line("classic", baseline, baseline), flush=True)
-    runs = {"classic": baseline}
-    for name in options.runs:
-        run = gpubof_run("data=caltech101", f"data.root={options.data}", "device=cpu", *RUNS[name])
-        runs[name] = run
-        print(line(name, run, baseline), flush=True)
-    if options.plot:
-        plot(runs, options.plot)
-
-
-if __name__ == "__main__":
-    main()
+    root, settings = job(inputs)
+    page.heading("The main job")
+    page.text(
+        f"""Caltech-101, one run each, from process start to exit, with nothing cached but compiled
+        kernels. The default's targets are {TARGET}× and {MOST_MB:,} MiB."""
+    )
+    page.table("run", "seconds", "against the classic", "mean per class, seed 0", "peak MiB")
+    others = [*OTHERS[: inputs.size(None, 1)], *["experiment=cnn"] * inputs.cnn]
+    for setting in others[1 : len(OTHERS)] or ["selection=none"]:
+        gpubof_run(setting, "vocabulary.size=64")  # compiles its kernels, on the demo
+    classic = script_run(inputs.baseline, root)
+    runs = {"classic": row("classic: VLFeat, FAISS, libsvm", classic)}
+    runs["default"] = default = row("gpubof's default", default_run(inputs), TARGET)
+    without_vnni = gpubof_run(*settings, ONEDNN_MAX_CPU_ISA="AVX2")
+    row("the default, `ONEDNN_MAX_CPU_ISA=AVX2`", without_vnni)
+    for setting in others:
+        runs[setting.partition("=")[2]] = row(f"`{setting}`", gpubof_run(*settings, setting))
+    stages = dict(default.result["seconds"])
+    outside = default.seconds - stages.pop("total")
+    page.text(
+        f"The default's seconds are: start-up, warm-up and writing {outside:.1f}, "
+        + ", ".join(
+            f"{stage} {seconds:.1f}" for stage, seconds in stages.items() if seconds >= 0.05
+        )
+        + "."
+    )
+    if inputs.plot:
+        plot(runs, inputs.plot)

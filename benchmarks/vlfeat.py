@@ -1,14 +1,15 @@
 """The parts of VLFeat's C library (Debian's libvlfeat1) that the benchmarks time."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
 from ctypes import c_double, c_int, c_uint64, c_void_p
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-_FLOAT, _L2, _ELKAN, _RANDOM_START = 1, 1, 1, 0
+_FLOAT, _ELKAN, _RANDOM_START = 1, 1, 0
+L1, _L2, CHI2 = 0, 1, 2  # distances
+_VLAD_BY_WORD, _VLAD_ROOT, _VLAD_NO_OVERALL_NORM = 1, 2, 4
 
 
 class _DenseSift(ctypes.Structure):
@@ -31,16 +32,13 @@ class _DenseSift(ctypes.Structure):
 def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL("libvl.so.1")
     loaded.vl_dsift_new_basic.restype = loaded.vl_kmeans_new.restype = c_void_p
+    loaded.vl_get_vector_comparison_function_f.restype = c_void_p
     return loaded
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    library().vl_set_num_threads(c_uint64(1))
-    try:
-        yield
-    finally:
-        library().vl_set_num_threads(c_uint64(0))  # its default
+def _call(function: Any, *arguments: np.ndarray | int | None) -> None:
+    """With arguments that are all pointers or whole numbers."""
+    function(*(c_void_p(a.ctypes.data if isinstance(a, np.ndarray) else a) for a in arguments))
 
 
 def _view(address: int, kind: type, *shape: int) -> np.ndarray:
@@ -64,7 +62,7 @@ def dense_root_sift(
         library().vl_dsift_delete(handle)
 
 
-def k_means(points: np.ndarray, words: int, rounds: int) -> None:
+def k_means(points: np.ndarray, words: int, rounds: int) -> np.ndarray:
     """Elkan's algorithm, the quicker of VLFeat's two exact ones."""
 
     class Head(ctypes.Structure):
@@ -73,12 +71,52 @@ def k_means(points: np.ndarray, words: int, rounds: int) -> None:
             ("sizes", c_uint64 * 4),
             *((name, c_int) for name in ("initialisation", "algorithm", "distance")),
             ("most_rounds", c_uint64),
+            ("least_change", c_double),
+            ("repeats", c_uint64),
+            ("verbosity", c_int),
+            ("centres", c_void_p),
         )
 
     handle = c_void_p(library().vl_kmeans_new(_FLOAT, _L2))
     state = Head.from_address(handle.value)
     assert (state.distance, state.most_rounds) == (_L2, 100), "VlKMeans has another layout"
     state.initialisation, state.algorithm, state.most_rounds = _RANDOM_START, _ELKAN, rounds
-    sizes = map(c_uint64, (points.shape[1], len(points), words))
-    library().vl_kmeans_cluster(handle, c_void_p(points.ctypes.data), *sizes)
+    _call(library().vl_kmeans_cluster, handle.value, points, *points.shape[::-1], words)
+    centres = _view(state.centres, ctypes.c_float, words, points.shape[1]).copy()
     library().vl_kmeans_delete(handle)
+    return centres
+
+
+def vlad(points: np.ndarray, words: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    """Signed square roots, at unit length for each word. The caller finds the (n, 1) nearest."""
+    vector = np.empty(words.size, np.float32)
+    assignments = np.zeros((len(points), len(words)), np.float32)
+    np.put_along_axis(assignments, nearest, 1, 1)
+    _call(
+        library().vl_vlad_encode, vector, _FLOAT, words, *words.shape[::-1], points, len(points),
+        assignments, _VLAD_BY_WORD | _VLAD_ROOT | _VLAD_NO_OVERALL_NORM,
+    )  # fmt: skip
+    return vector
+
+
+def fisher(
+    points: np.ndarray, priors: np.ndarray, means: np.ndarray, variances: np.ndarray
+) -> np.ndarray:
+    """The gradients by means and deviations, unnormalised, with scikit-image's signs."""
+    vector = np.empty(2 * means.size, np.float32)
+    _call(
+        library().vl_fisher_encode, vector, _FLOAT, means, *means.shape[::-1], variances, priors,
+        points, len(points), 0,
+    )  # fmt: skip
+    vector[means.size :] *= -1
+    return vector
+
+
+def distances(kind: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Between all pairs of float32 vectors, on one thread."""
+    between = np.empty((len(rows), len(columns)), np.float32)
+    _call(
+        library().vl_eval_vector_comparison_on_all_pairs_f, between, rows.shape[1], columns,
+        len(columns), rows, len(rows), library().vl_get_vector_comparison_function_f(kind),
+    )  # fmt: skip
+    return between

@@ -1,0 +1,168 @@
+"""Reading files and every extractor, beside Pillow, OpenCV, VLFeat, mahotas and transformers."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+import vlfeat
+from harness import Race, Timed, close, one_thread, race, timed
+from inputs import Inputs, colours, greys, save_points
+from kornia import feature
+from mahotas.features import surf
+from page import Page
+from PIL import Image
+
+from gpubof import (
+    CNN,
+    SURF,
+    BagOfFeatures,
+    Context,
+    DenseSIFT,
+    DoGSIFT,
+    Extractor,
+    HessianSIFT,
+    Images,
+    Precomputed,
+)
+
+POINTS, SCALES = 500, (1, 0.707, 0.5)
+
+
+def vlfeat_scales(grey: np.ndarray) -> int:
+    smaller = (cv2.resize(grey, None, fx=scale, fy=scale) for scale in SCALES[1:])
+    return sum(len(vlfeat.dense_root_sift(copy)[0]) for copy in (grey, *smaller))
+
+
+@cache
+def kornia_hessian_sift() -> torch.nn.Module:
+    config = feature.scale_space_detector.Detector_config(
+        nms_size=5, pyramid_levels=4, up_levels=0, scale_factor_levels=math.sqrt(2), s_mult=12
+    )
+    return feature.LocalFeature(
+        feature.MultiResolutionDetector(feature.BlobHessian(), POINTS, config),
+        feature.LAFDescriptor(feature.SIFTDescriptor(16), patch_size=16),
+    )
+
+
+# Each describes one grey picture, and gives its number of points.
+PEERS: dict[str, Callable[[np.ndarray], int]] = {
+    "VLFeat": lambda grey: len(vlfeat.dense_root_sift(grey)[0]),
+    "OpenCV's resize, VLFeat": vlfeat_scales,
+    "OpenCV's SIFT": lambda grey: len(cv2.SIFT.create(POINTS).detectAndCompute(grey, None)[0]),
+    "mahotas": lambda grey: len(surf.surf(grey, max_points=POINTS)),
+    "Kornia": lambda grey: int(
+        (kornia_hessian_sift()(torch.from_numpy(grey)[None, None] / 255)[1] > 0).sum()
+    ),
+}
+EXTRACTORS: dict[str, tuple[Extractor, str]] = {
+    "dense SIFT": (DenseSIFT(), "VLFeat"),
+    "dense SIFT, overlapping": (DenseSIFT(overlap=True), "VLFeat"),
+    "dense SIFT, 3 scales": (DenseSIFT(overlap=True, scales=SCALES), "OpenCV's resize, VLFeat"),
+    "DoG SIFT, upright": (DoGSIFT(), "OpenCV's SIFT"),
+    "DoG SIFT, oriented": (DoGSIFT(upright=False), "OpenCV's SIFT"),
+    "Hessian SIFT, upright": (HessianSIFT(), "OpenCV's SIFT"),
+    "Hessian SIFT, oriented": (HessianSIFT(upright=False), "OpenCV's SIFT"),
+    "SURF, upright": (SURF(), "mahotas"),
+    "SURF, oriented": (SURF(upright=False), "mahotas"),
+}
+
+
+@cache
+def peer_time(peer: str, images: Images) -> Timed:
+    return timed(lambda: sum(map(PEERS[peer], greys(images))), compiles=False)
+
+
+def describing(extractor: Extractor, peer: str, images: Images, backend: str = "auto") -> Race:
+    """The two sides define points differently, so only their numbers can be compared."""
+    ours = timed(lambda: len(extractor.extract(images, Context(backend)).descriptors))
+    theirs = peer_time(peer, images)
+    counts = [done.result / len(images) for done in (ours, theirs)]
+    note = "{:,.0f} / {:,.0f} points".format(*counts) if max(counts) > 1.25 * min(counts) else ""
+    return Race(ours.seconds, peer, theirs.seconds, ours.result > 0, note=note)
+
+
+def networks(sizes: list[Images], most: int) -> Iterator[Race]:
+    from transformers import AutoModel
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    cnn = CNN().fit()
+    network, shape = AutoModel.from_pretrained(cnn.model).eval(), (cnn.side, cnn.side)
+
+    def forward(images: Images) -> torch.Tensor:
+        resized = [Image.fromarray(rgb).resize(shape) for rgb in colours(images)]
+        pixels = (torch.from_numpy(np.stack(resized)) / 255 - cnn.mean_) / cnn.std_
+        cells = network(pixels.permute(0, 3, 1, 2)).last_hidden_state[:, 1:]
+        return torch.nn.functional.normalize(cells.flatten(0, 1))
+
+    for images in sizes:
+        few = images.part(slice(0, min(most, len(images))))
+        yield race(
+            partial(cnn.extract, few),
+            {"Pillow, transformers": partial(forward, few)},
+            # The network magnifies the rounding of Pillow's 8-bit resizing.
+            lambda ours, theirs: close(ours.descriptors, theirs, 0.2),
+        )._replace(note=f"{len(few)} of them" if len(few) < len(images) else "")
+
+
+def decoding(images: Images, folder: Path) -> Race:
+    files = [folder / f"{index}.jpg" for index in range(len(images))]
+    for file, rgb in zip(files, colours(images), strict=True):
+        Image.fromarray(rgb).save(file, quality=90)
+
+    def pillow(file: Path) -> np.ndarray:
+        with Image.open(file) as picture:
+            picture.draft("L", picture.size)
+            return np.asarray(picture)
+
+    model = BagOfFeatures(device="cpu", max_side=None)
+    return race(
+        lambda: [batch.images.pixels for batch in model.batches(files)],
+        {
+            "OpenCV": lambda: [cv2.imread(file, cv2.IMREAD_GRAYSCALE) for file in files],
+            "Pillow": lambda: [pillow(file) for file in files],
+        },
+        lambda ours, theirs: close(torch.cat(ours), np.concatenate(theirs, axis=None), 0.01),
+    )
+
+
+def precomputed(images: Images, folder: Path) -> Race:
+    files = [folder / f"{index}.npz" for index in range(len(images))]
+    for file, features in zip(files, DenseSIFT().extract(images).split(), strict=True):
+        save_points(features, file)
+
+    def load(file: Path) -> dict[str, Any]:
+        with np.load(file) as archive:
+            return dict(archive)
+
+    model = BagOfFeatures(Precomputed(), device="cpu")
+    return race(
+        lambda: [batch.points.descriptors for batch in model.batches(files)],
+        {"NumPy's `load`": lambda: [load(file)["descriptors"] for file in files]},
+        lambda ours, theirs: np.array_equal(torch.cat(ours), np.concatenate(theirs)),
+    )
+
+
+def run(inputs: Inputs, page: Page) -> None:
+    page.heading("Extractors")
+    page.text(
+        f"""One thread. Detectors keep at most {POINTS} points an image, and the numbers are noted
+        where they differ by a quarter. OpenCV and mahotas have no upright form, and OpenCV always
+        doubles the image first. VLFeat is in its fast mode, and its cells always overlap."""
+    )
+    page.table("extractor", "peer", *inputs.three_sizes)
+    sizes = list(inputs.three_sizes.values())
+    cv2.setNumThreads(1)
+    with one_thread():
+        page.races("reading JPEG files", (decoding(images, inputs.scratch) for images in sizes))
+        for name, (extractor, peer) in EXTRACTORS.items():
+            page.races(name, (describing(extractor, peer, images) for images in sizes))
+        library = (describing(HessianSIFT(), "Kornia", images, "library") for images in sizes[:2])
+        page.races("Hessian SIFT, `backend=library`", [*library, None], target=1)
+        page.races("precomputed", (precomputed(images, inputs.scratch) for images in sizes))
+        page.races("CNN", networks(sizes, inputs.size(4, 1)))
