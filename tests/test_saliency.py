@@ -193,10 +193,7 @@ class Brightness(SaliencyModel):
 
 
 @pytest.mark.parametrize("keep", [0.001, 0.25, 0.5, 0.75, 1])
-@pytest.mark.parametrize("cuts", [None, saliency._cuts_by_sorting])
-def test_points_in_the_most_salient_area_are_kept(keep, cuts, device, monkeypatch):
-    if cuts:
-        monkeypatch.setattr(saliency, "_cuts_by_partition", cuts)
+def test_points_in_the_most_salient_area_are_kept(keep, device, backend):
     rng = np.random.default_rng(0)
     greys = [texture(40, 60), texture(1, 1), texture(50, 30, 1), np.zeros((9, 9), np.uint8)]
     places = [
@@ -204,13 +201,34 @@ def test_points_in_the_most_salient_area_are_kept(keep, cuts, device, monkeypatc
         for grey, count in zip(greys, [300, 0, 200, 5], strict=True)
     ]
     features = Features.of(places, places, [grey.shape for grey in greys]).to(device)
-    kept = Saliency(Brightness(), keep).select(features, Images.of(greys).to(device))
+    images = Images.of(greys).to(device)
+    kept = Saliency(Brightness(), keep).select(features, images, Context(backend))
     expected = []
     for grey, (x, y) in zip(greys, (p.round().astype(int).T for p in places), strict=True):
         brighter = (grey.ravel() > grey[y, x][:, None]).sum(1)
         expected.append(brighter < max(1, int(keep * grey.size)))
     assert kept.counts.tolist() == [mask.sum() for mask in expected]
     assert torch.equal(kept.positions.cpu(), features.positions.cpu()[np.concatenate(expected)])
+
+
+@pytest.mark.parametrize("period", [257, 1000])  # the first misleads the sample
+def test_the_cut_of_a_large_map_is_exact(period):
+    values = np.resize(np.random.default_rng(0).random(period, np.float32), 1_100_000)
+    ordered = np.sort(values)
+    for rank in (1, 300_001, len(values)):
+        assert saliency._nth_highest(values, rank) == ordered[-rank]
+
+
+def test_a_map_with_nan_is_refused(device, backend):
+    class Holed(SaliencyModel):
+        def maps(self, images, context=None):
+            return [(grey.float() - grey.max()) / (grey.max() - grey) for grey in images]
+
+    features = Features.of([np.eye(3)], [np.zeros((3, 2))], [(40, 60)]).to(device)
+    with pytest.raises(UserError, match="gave NaN"):
+        Saliency(Holed()).select(
+            features, Images.of([texture(40, 60)]).to(device), Context(backend)
+        )
 
 
 def test_learning_saliency_reads_colour_and_runs_no_extractor():

@@ -14,6 +14,7 @@ from support import REPOSITORY, picture, run, texture
 import gpubof
 from gpubof import IKS, Chain, Features, Images, Random, Saliency, Strongest, Supervised, UserError
 from gpubof.cli.settings import build_model, compose
+from gpubof.ops.ragged import shuffled
 
 
 def scattered(counts, seed=0, spread=100.0):
@@ -90,6 +91,16 @@ def test_random_is_uniform_and_follows_the_seed():
     for seed in range(400):
         tallies[Random(0.25).select(features, None, gpubof.Context(seed=seed)).scales.long()] += 1
     assert np.abs(tallies - 100).max() < 4 * np.sqrt(400 * 0.25 * 0.75)
+
+
+@pytest.mark.parametrize("keep", [0.001, 0.3, 1])
+def test_random_keeps_the_first_of_each_images_shuffle(keep, device, backend):
+    counts, seed = [0, 1, 700, 3, 70_000], 2**32 - 1
+    features = scattered(counts).to(device)
+    order = shuffled(features.offsets, sum(counts), seed).split(counts)
+    firsts = torch.cat([own[: max(1, int(keep * len(own)))] for own in order]).sort().values
+    kept = Random(keep).select(features, None, gpubof.Context(backend, seed))
+    assert torch.equal(kept.positions, features.positions[firsts])
 
 
 def test_random_like_a_rule_matches_its_counts_but_not_its_points(device):

@@ -11,7 +11,7 @@ from gpubof.ops.backends import uses_numba
 from gpubof.ops.library.ranking import best_of_each
 from gpubof.ops.ragged import offsets_of, owners_of, ranks_of
 from gpubof.records import Features
-from gpubof.selection.base import quota
+from gpubof.selection.base import indices_of, quota
 
 _SLACK = 1e-5  # widens a box, so that the points on its far edges lie inside
 
@@ -26,15 +26,14 @@ def best_of_blocks(
     if keep == 1 or not len(scores):
         return features
     wanted, device = quota(features.counts, keep), features.device
-    fused = uses_numba(device, backend)
-    kept = (_fused_winners if fused else _winners)(features, scores, wanted)
-    points = torch.from_numpy(np.flatnonzero(kept.numpy())) if fused else kept.nonzero()[:, 0]
+    kept = (_fused_winners if uses_numba(device, backend) else _winners)(features, scores, wanted)
+    points = indices_of(kept)
     missing = wanted - torch.searchsorted(points, features.offsets).diff()
     return features.keep(_topped_up(features, scores, kept, missing) if missing.any() else points)
 
 
 def _fused_winners(features: Features, scores: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-    from gpubof.ops.cpu.blocks import block_winners
+    from gpubof.ops.cpu.selection import block_winners
 
     kept = np.zeros(len(scores), np.bool_)
     columns = features.positions, scores, features.offsets, wanted

@@ -6,9 +6,10 @@ from sklearn.base import clone
 from gpubof import checks
 from gpubof.batches import Batches
 from gpubof.errors import BadSetting
+from gpubof.ops.backends import uses_numba
 from gpubof.ops.ragged import shuffled
 from gpubof.records import Features, Images
-from gpubof.selection.base import Selection, quota
+from gpubof.selection.base import Selection, indices_of, quota
 from gpubof.stage import ALONE, Context
 
 
@@ -42,7 +43,14 @@ class Random(Selection):
             wanted = quota(features.counts, self.keep)
         else:
             wanted = rule.select(features, images, context).counts
-        order = shuffled(features.offsets, len(features.descriptors), context.seed)
-        kept = torch.empty_like(order, dtype=torch.bool)
-        kept[order] = features.ranks() < wanted[features.owners]
-        return features.keep(kept)
+        if uses_numba(features.device, context.backend):
+            from gpubof.ops.cpu.selection import shuffle_leaders
+
+            kept = wanted.new_zeros(len(features.descriptors), dtype=torch.bool)
+            offsets, seed = features.offsets.contiguous().numpy(), int(context.seed)
+            shuffle_leaders(offsets, wanted.numpy(), seed, kept.numpy())
+        else:
+            order = shuffled(features.offsets, len(features.descriptors), context.seed)
+            kept = torch.empty_like(order, dtype=torch.bool)
+            kept[order] = features.ranks() < wanted[features.owners]
+        return features.keep(indices_of(kept))

@@ -1,4 +1,6 @@
-from typing import Self
+import math
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -7,16 +9,18 @@ from sklearn.base import clone
 from gpubof import checks
 from gpubof.batches import Batches
 from gpubof.errors import BadSetting, UserError
+from gpubof.ops.backends import uses_numba
 from gpubof.ops.library.ranking import best_first
-from gpubof.ops.ragged import owners_of, upload
+from gpubof.ops.ragged import owners_of, starts_of, upload
 from gpubof.records import Features, Images
 from gpubof.saliency.base import SaliencyModel
 from gpubof.saliency.itti_koch import IttiKoch
 from gpubof.saliency.pca import TwoStepPCA
-from gpubof.selection.base import Selection, quota
+from gpubof.selection.base import Selection, indices_of, quota
 from gpubof.stage import ALONE, Context
 
 MODELS: dict[str, type[SaliencyModel]] = {"pca": TwoStepPCA, "itti_koch": IttiKoch}
+_SAMPLED_ABOVE = 1 << 20  # pixels
 
 
 class Saliency(Selection):
@@ -56,34 +60,54 @@ class Saliency(Selection):
         maps = model.maps(images, context)
         if [list(one.shape) for one in maps] != images.sizes.tolist():
             raise UserError(f"{type(model).__name__}.maps must give one (H, W) map an image")
-        values = torch.cat([one.reshape(-1) for one in maps]).float()
-        if values.sum().isnan():
-            raise UserError(f"{type(model).__name__}.maps gave NaN")
-        find = _cuts_by_partition if values.device.type == "cpu" else _cuts_by_sorting
         areas = quota(torch.from_numpy(images.sizes.prod(1)), self.keep).numpy()
-        cuts = find(values, images.starts, areas)
-        return features.keep(values[_pixels_under(features, images)] >= cuts[features.owners])
+        inside = _by_partition if uses_numba(images.device, context.backend) else _by_sorting
+        return features.keep(indices_of(inside(features, [one.float() for one in maps], areas)))
 
     def _given_model(self) -> SaliencyModel:
         return MODELS[self.model]() if isinstance(self.model, str) else self.model
 
 
-def _cuts_by_partition(values: torch.Tensor, starts: np.ndarray, ranks: np.ndarray) -> torch.Tensor:
-    """The `ranks[i]`-th highest value of each image i."""
-    maps = np.split(values.detach().numpy(), starts[1:-1])
-    cuts = [np.partition(one, -rank)[-rank] for one, rank in zip(maps, ranks, strict=True)]
-    return torch.from_numpy(np.array(cuts))
+def _by_partition(features: Features, maps: list[torch.Tensor], areas: np.ndarray) -> torch.Tensor:
+    """(N,) whether each point lies among the `areas[i]` highest pixels of its image i."""
+    from gpubof.ops.cpu.selection import reach_cut
+
+    positions = features.positions.contiguous().numpy()
+    kept = np.zeros(len(positions), np.bool_)
+    for one, area, span in zip(maps, areas, pairwise(features.offsets.tolist()), strict=True):
+        values, own = one.detach().contiguous().numpy(), slice(*span)
+        _refuse_nan(values.max())
+        reach_cut(values, _nth_highest(values.ravel(), area), positions[own], kept[own])
+    return torch.from_numpy(kept)
 
 
-def _cuts_by_sorting(values: torch.Tensor, starts: np.ndarray, ranks: np.ndarray) -> torch.Tensor:
-    """The same for a GPU, with no step for each image."""
+def _nth_highest(values: np.ndarray, rank: int) -> np.float32:
+    """A sample of a large map brackets the answer, and then few values need be copied."""
+    if len(values) > _SAMPLED_ABOVE:
+        share = 1 - rank / len(values)
+        shares = np.clip([share - 0.01, share + 0.01], 0, 1)
+        low, high = np.quantile(values[::257], shares, method="lower")
+        above = values > high
+        between, left = values[(values >= low) ^ above], rank - int(np.count_nonzero(above))
+        if 0 < left <= len(between):
+            values, rank = between, left
+    return np.partition(values, -rank)[-rank]
+
+
+def _by_sorting(features: Features, maps: list[torch.Tensor], areas: np.ndarray) -> torch.Tensor:
+    """The same with no step for each image, for a GPU."""
+    values, sizes = torch.cat([one.reshape(-1) for one in maps]), np.array([m.shape for m in maps])
+    _refuse_nan(values.max())
+    starts = starts_of(sizes.prod(1))
     order = best_first(values, owners_of(upload(starts, values.device), len(values)))
-    return values[order[upload(starts[:-1] + ranks - 1, values.device)]]
-
-
-def _pixels_under(features: Features, images: Images) -> torch.Tensor:
-    """(N,) the index in `images.pixels` of the pixel nearest to each point."""
-    table = upload(np.column_stack([images.starts[:-1], images.sizes]), features.device)
+    cuts = values[order[upload(starts[:-1] + areas - 1, values.device)]]
+    table = upload(np.column_stack([starts[:-1], sizes]), features.device)
     start, height, width = table.index_select(0, features.owners).T
     x, y = (features.positions + 0.5).clamp_(min=0).long().T
-    return start + y.minimum(height - 1) * width + x.minimum(width - 1)
+    nearest = start + y.minimum(height - 1) * width + x.minimum(width - 1)
+    return values[nearest] >= cuts[features.owners]
+
+
+def _refuse_nan(highest: Any) -> None:
+    if math.isnan(highest):
+        raise UserError("the saliency model's maps gave NaN")

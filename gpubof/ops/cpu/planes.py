@@ -33,16 +33,25 @@ def resized(maps: np.ndarray, rows: int, columns: int) -> np.ndarray:
     return resampled(maps, bilinear(maps.shape[1], rows), bilinear(maps.shape[2], columns))
 
 
+def mix_rows(maps: np.ndarray, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    # NumPy asks for huge pages, which Numba does not, and a whole image's map is written sooner.
+    mixed = np.empty((len(maps), len(places), maps.shape[2]), np.float32)
+    _mix_rows(maps, places, weights, mixed)
+    return mixed
+
+
 @kernel
-def mix_rows(maps: Any, places: Any, weights: Any) -> Any:
-    mixed = np.zeros((len(maps), len(places), maps.shape[2]), np.float32)
+def _mix_rows(maps: Any, places: Any, weights: Any, mixed: Any) -> None:
+    """Two taps a pass, which is all that enlarging has."""
+    last = places.shape[1] - 1
     for index in range(len(maps)):
         for y in range(len(places)):
-            for tap in range(places.shape[1]):
-                row, weight = places[y, tap], weights[y, tap]
+            for tap in range(0, last + 1, 2):
+                first, second = places[y, tap], places[y, min(tap + 1, last)]
+                one, other = weights[y, tap], weights[y, tap + 1] if tap < last else np.float32(0)
                 for x in range(maps.shape[2]):
-                    mixed[index, y, x] += weight * np.float32(maps[index, row, x])
-    return mixed
+                    pair = one * maps[index, first, x] + other * maps[index, second, x]
+                    mixed[index, y, x] = mixed[index, y, x] + pair if tap else pair
 
 
 @kernel
