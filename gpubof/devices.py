@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 import torch
 
@@ -75,13 +76,20 @@ def require_memory(what: str, size: float, device: torch.device, remedy: str) ->
         )
 
 
+def large_matrix(rows: int, columns: int, device: torch.device) -> torch.Tensor:
+    """Uninitialised float32. NumPy asks for huge pages, which are several times quicker to fill."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty((rows, columns), np.float32))
+    return torch.empty((rows, columns), dtype=torch.float32, device=device)
+
+
 def gather(
     parts: Iterable[torch.Tensor], count: int, width: int, device: torch.device
 ) -> torch.Tensor:
     """The rows of consecutive batches as one (count, width) tensor, with no second copy."""
     remedy = "Use fewer images at a time, or shorter vectors."
     require_memory(f"{count:,} vectors of {width:,} entries", 4 * count * width, device, remedy)
-    values, filled = torch.empty((count, width), dtype=torch.float32, device=device), 0
+    values, filled = large_matrix(count, width, device), 0
     for part in parts:
         values[filled : filled + len(part)] = part
         filled += len(part)

@@ -92,7 +92,7 @@ def test_products_with_tables(columns, block_of, device):
         blocks.widened(torch.tensor(t, device=device).float()) for t in (table, weights)
     )
     block = block_of(vectors)
-    assert_close(block.times(wide)[:, :columns], vectors @ table)
+    assert_close(block.times(wide, columns), vectors @ table)
     block.add_weighted(shares, wide)
     assert_close(wide[:, :columns], table + vectors.T @ weights)
 

@@ -108,7 +108,9 @@ def test_features_whose_parts_disagree_never_reach_the_kernel():
 
 def test_levels_are_merged_before_they_are_finished_and_weighted(device):
     finest = torch.tensor([[1.0], [4], [9], [16]], device=device)
-    cells = Pyramid(1, [10, 1]).assemble(finest, torch.maximum, torch.sqrt)
+    cells = Pyramid(1, [10, 1]).assemble(
+        finest, torch.maximum, lambda level, weight, out: out.copy_(level.sqrt() * weight)
+    )
     assert cells.flatten().tolist() == [40, 1, 2, 3, 4]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from gpubof.classify.normalise import Normalisation
-from gpubof.devices import PerDevice
+from gpubof.devices import PerDevice, large_matrix
 from gpubof.errors import UserError
 from gpubof.ops.backends import resolve_backend, uses_numba
 from gpubof.ops.cpu.gram import COLUMNS, Sparse
@@ -32,8 +32,8 @@ def regroup(batches: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     buffer, filled = None, 0
     for batch in batches:
         if buffer is None:
-            shape = rows_in_block(batch.shape[1], batch.device), batch.shape[1]
-            buffer = batch.new_empty(shape, dtype=torch.float32)
+            length, device = batch.shape[1], batch.device
+            buffer = large_matrix(rows_in_block(length, device), length, device)
         while len(batch):
             part, batch = batch[: len(buffer) - filled], batch[len(buffer) - filled :]
             if len(part) == len(buffer):
@@ -94,7 +94,7 @@ def all_pair_sums(
 ) -> torch.Tensor:
     """The symmetric (n, n) matrix of a term's sums."""
     spans = spans_of([len(block) for block in blocks])
-    sums = torch.empty((spans[-1].stop,) * 2, dtype=torch.float32, device=device)
+    sums = large_matrix(spans[-1].stop, spans[-1].stop, device)
 
     def fill(pair: tuple[int, int]) -> None:
         first, second = pair

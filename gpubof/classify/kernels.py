@@ -6,6 +6,7 @@ import torch
 
 from gpubof.classify.blocks import Space
 from gpubof.classify.normalise import NORMALISATIONS
+from gpubof.devices import large_matrix
 from gpubof.ops.library.gram import HARMONIC, MINIMUM, PRODUCT, Term
 
 KERNELS = ("linear", "gaussian", "htrbf", "intersection", "chi2")
@@ -27,7 +28,10 @@ def space_of(kernel: str, normalise: str, non_negative: bool, a: float, b: float
 
 def distances(sums: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
     """From the pairs' sums and the own sums of the rows' and columns' vectors. A new tensor."""
-    return (rows[:, None] + columns).sub_(sums, alpha=2).clamp_(min=0)
+    between = torch.add(
+        rows[:, None], columns, out=large_matrix(len(rows), len(columns), sums.device)
+    )
+    return between.sub_(sums, alpha=2).clamp_(min=0)
 
 
 def mean_distance(between: torch.Tensor, own: torch.Tensor, root: bool) -> float:

@@ -64,5 +64,5 @@ class NaiveBayes(StreamingClassifier):
 
     def scores(self, vectors: torch.Tensor, context: Context = ALONE) -> torch.Tensor:
         table = self.prepared("table", lambda: widened(self.weights_.T))
-        evidence = _RAW.block(vectors, context.backend).times(table)[:, : len(self.log_priors_)]
+        evidence = _RAW.block(vectors, context.backend).times(table, len(self.log_priors_))
         return (evidence + self.log_priors_).log_softmax(1)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from gpubof.devices import large_matrix
 from gpubof.ops.cpu.gram import Sparse, take_roots
 from gpubof.ops.library.gram import TINY
 
@@ -23,27 +24,26 @@ class Normalisation:
     def __call__(self, vectors: torch.Tensor) -> torch.Tensor:
         """A new tensor."""
         vectors = self._parts(vectors)
-        if not self.norm:
-            return self._raise(vectors.clone())
-        norms = torch.linalg.vector_norm(vectors, self.norm, dim=1, keepdim=True)
-        return self._raise(vectors / norms.clamp_(min=TINY))
+        values = large_matrix(len(vectors), vectors.shape[1], vectors.device)
+        if self.norm == 1:
+            norms = torch.abs(vectors, out=values).sum(1, keepdim=True)
+        else:
+            norms = vectors.norm(dim=1, keepdim=True) if self.norm else vectors.new_ones(1)
+        torch.div(vectors, norms.clamp_(min=TINY), out=values)
+        return values if self.power == 1 else values.abs_().pow_(self.power).copysign_(vectors)
 
     def sparse(self, vectors: torch.Tensor) -> Sparse:
         """The same on a CPU, with arithmetic on the non-zeros alone."""
         block = Sparse.of(self._parts(vectors), self.norm)
         if self.power == 0.5:
             take_roots(block.values)
-        else:
-            self._raise(torch.from_numpy(block.values))
+        elif self.power != 1:
+            values = torch.from_numpy(block.values)
+            torch.copysign(values.abs().pow_(self.power), values, out=values)
         return block
 
     def _parts(self, vectors: torch.Tensor) -> torch.Tensor:
         return torch.cat([vectors, -vectors], 1).clamp_(min=0) if self.split else vectors
-
-    def _raise(self, values: torch.Tensor) -> torch.Tensor:
-        if self.power == 1:
-            return values
-        return torch.copysign(values.abs().pow_(self.power), values, out=values)
 
 
 NORMALISATIONS = {

@@ -61,8 +61,8 @@ class _Vectors:
 
         def fill(indices: range) -> None:
             for index in indices:
-                products = self._scratch[index].times(table)
-                scores[:, self._scratch.spans[index]] = products.T[: len(weights)]
+                products = self._scratch[index].times(table, len(weights))
+                scores[:, self._scratch.spans[index]] = products.T
 
         deque(self._each(fill), 0)
         return scores.add_(biases[:, None])

@@ -135,7 +135,7 @@ class SVM(StreamingClassifier):
         block = space.block(vectors, context.backend)
         if self.kernel == "linear":
             table = self.prepared("table", lambda: widened(self.weights_.T))
-            return block.times(table)[:, : len(self.biases_)] + self.biases_
+            return block.times(table, len(self.biases_)) + self.biases_
         support = self._support(space.is_sparse(vectors.device, context.backend))
         sums = torch.cat([pair_sums(part, block, space.term, context.backend) for part in support])
         if self.kernel in kernels.DECAYING:

@@ -92,12 +92,12 @@ class Pyramid:
         self,
         finest: torch.Tensor,
         merge: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = torch.add,
-        finish: Callable[[torch.Tensor], torch.Tensor] = lambda cells: cells,
+        finish: Callable[..., object] = torch.mul,
     ) -> torch.Tensor:
         """(images, cells, d) weighted float32, from the finest level's (images · side², d).
 
         `merge` joins two cells into their parent: a sum, or `torch.maximum` for max pooling.
-        `finish` maps a level's (images, cells, d) before it is weighted.
+        `finish(level, weight, out=...)` writes a level's (images, cells, d) into the result.
         """
         level = finest.view(-1, self.side, self.side, finest.shape[-1])
         shape = len(level), self.cell_count, level.shape[-1]
@@ -105,7 +105,7 @@ class Pyramid:
         for depth in range(self.levels, -1, -1):
             first = (4**depth - 1) // 3
             place = cells[:, first : first + 4**depth]
-            torch.mul(finish(level.flatten(1, 2)), self.level_weights[depth], out=place)
+            finish(level.flatten(1, 2), self.level_weights[depth], out=place)
             if depth:
                 level = merge(level[:, 0::2], level[:, 1::2])
                 level = merge(level[:, :, 0::2], level[:, :, 1::2])

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
@@ -44,18 +45,13 @@ class VLAD(NeighbourEncoder):
     def encode(self, features: Features, context: Context = ALONE) -> torch.Tensor:
         pyramid, words = Pyramid(self.levels, self.weights), self.vocabulary_.words_
         points = self.project(features, context).descriptors
-        sums = form_of("coding", points.device, context.backend).sum_residuals(
+        forms = form_of("coding", points.device, context.backend)
+        sums = forms.sum_residuals(
             points,
             words.to(points.device),
             self._nearest(points, context)[0],
             pyramid.finest_cells(features),
             len(features) * pyramid.side**2,
         )
-
-        def normalise(cells: torch.Tensor) -> torch.Tensor:
-            residuals = cells.unflatten(-1, words.shape)
-            magnitudes = residuals.abs()
-            magnitudes /= magnitudes.sum(-1, keepdim=True).clamp_(min=1e-30)
-            return magnitudes.sqrt_().copysign_(residuals).flatten(-2)
-
-        return pyramid.assemble(sums.flatten(1), finish=normalise).flatten(1)
+        finish = partial(forms.unit_roots, words.shape[1])
+        return pyramid.assemble(sums.flatten(1), finish=finish).flatten(1)

@@ -94,7 +94,7 @@ class CNN(Extractor):
         mean, std = (value.to(images.device).view(3, 1, 1) for value in (self.mean_, self.std_))
         pixels = torch.cat(resized).clamp_(0, 255).div_(255).sub_(mean).div_(std)
         options = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
-        with torch.no_grad(), torch.device(images.device), full_precision():
+        with torch.inference_mode(), torch.device(images.device), full_precision():
             hidden = network(pixels, **options).last_hidden_state
         if hidden.ndim == 4:
             return hidden.permute(0, 2, 3, 1)

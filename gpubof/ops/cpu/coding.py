@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpubof.ops.cpu.simd import LANES, inlined, kernel, store
+from gpubof.ops.cpu.simd import LANES, absolute, float_total, inlined, kernel, load, splat, store
 from gpubof.ops.cpu.tiles import ROWS, as_pairs, as_tiles, product, round_up, tile_products
 from gpubof.ops.library import coding as reference
-from gpubof.ops.library.coding import CENTRE, FAINTEST
+from gpubof.ops.library.coding import CENTRE, FAINTEST, LEAST_SUM
 from gpubof.ops.library.distances import is_compact
 from gpubof.parallel import slices, spread
 
@@ -80,6 +80,30 @@ def _sum_residuals(points: Any, words: Any, nearest: Any, cells: Any, sums: Any)
             cell, word = np.uint64(cells[point]), np.uint64(nearest[point, place])
             for i in range(points.shape[1]):
                 sums[cell, word, i] += np.float32(points[point, i]) - np.float32(words[word, i])
+
+
+def unit_roots(width: int, sums: torch.Tensor, weight: float, out: torch.Tensor) -> None:
+    for own, roots in zip(_array(sums), out.numpy(), strict=True):
+        _unit_roots(own.reshape(-1, width), np.float32(weight), roots.reshape(-1, width))
+
+
+@kernel
+def _unit_roots(sums: Any, weight: float, roots: Any) -> None:
+    width = sums.shape[1]
+    whole = width - width % LANES
+    for word in range(len(sums)):
+        sizes = splat(0.0)
+        for at in range(0, whole, LANES):
+            sizes = sizes + absolute(load(sums, word * width + at))
+        size = float_total(sizes)
+        for i in range(whole, width):
+            size += abs(sums[word, np.uint64(i)])
+        if size == 0:
+            roots[word] = 0
+            continue
+        size = max(size, np.float32(LEAST_SUM))
+        for i in range(width):
+            roots[word, i] = np.copysign(np.sqrt(abs(sums[word, i]) / size), sums[word, i]) * weight
 
 
 def add_moments(

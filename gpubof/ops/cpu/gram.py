@@ -122,11 +122,11 @@ class Sparse:
             _mirror(sums.numpy())
         return (sums.mul_(2) if term == HARMONIC else sums)[:, : len(other)]
 
-    def times(self, table: torch.Tensor) -> torch.Tensor:
+    def times(self, table: torch.Tensor, columns: int) -> torch.Tensor:
         self._check(table)
         products = _zeros(len(self), table.shape[1])
         _times(*self.arrays, table.numpy(), products.numpy())
-        return products
+        return products[:, :columns]
 
     def add_weighted(self, weights: torch.Tensor, table: torch.Tensor) -> None:
         self._check(table)

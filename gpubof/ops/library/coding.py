@@ -12,6 +12,7 @@ from gpubof.ops.precision import full_precision
 from gpubof.parallel import slices
 
 CENTRE = 128  # the zero point of projected 8-bit points
+LEAST_SUM = 1e-30  # keeps a word without points at zero
 FAINTEST = 16.0  # a posterior under e⁻¹⁶ of a point's largest counts as 0
 _BLOCK = PerDevice(1 << 19, 1 << 27)  # entries of an intermediate
 
@@ -65,6 +66,14 @@ def sum_residuals(
         residuals = words.float().neg().index_select(0, chosen).add_(points)
         sums += _sum_by_bin(residuals, torch.add(chosen, cells, alpha=len(words)), len(sums))
     return sums.view(cell_count, *words.shape)
+
+
+def unit_roots(width: int, sums: torch.Tensor, weight: float, out: torch.Tensor) -> None:
+    """Signed square roots of (images, cells, K · width) sums, each word's at length `weight`."""
+    residuals = sums.unflatten(-1, (-1, width))
+    magnitudes = residuals.abs()
+    magnitudes /= magnitudes.sum(-1, keepdim=True).clamp_(min=LEAST_SUM)
+    torch.mul(magnitudes.sqrt_().copysign_(residuals).flatten(-2), weight, out=out)
 
 
 def add_moments(

@@ -47,6 +47,8 @@ class Dense:
 
     def own_sums(self, term: Term) -> torch.Tensor:
         """S(x, x) of every vector."""
+        if term == PRODUCT:  # with no copy of the block
+            return self.values.norm(dim=1).square_()
         return self.values.abs().pow_(own_power(term)).sum(1)
 
     @full_precision()
@@ -66,9 +68,9 @@ class Dense:
         return (self.own_sums(term)[:, None] + other.own_sums(term)).sub_(distances).div_(2)
 
     @full_precision()
-    def times(self, table: torch.Tensor) -> torch.Tensor:
-        """X·table, for a (length, columns) table."""
-        return self.values @ table
+    def times(self, table: torch.Tensor, columns: int) -> torch.Tensor:
+        """X times the first `columns` of a table, which has a row for each entry."""
+        return self.values @ table[:, :columns]
 
     @full_precision()
     def add_weighted(self, weights: torch.Tensor, table: torch.Tensor) -> None:
