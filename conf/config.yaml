@@ -50,6 +50,9 @@ hydra:
     handlers:
       console:
         formatter: plain
+      file:
+        encoding: utf-8
+        errors: backslashreplace  # for file names that are not UTF-8
     loggers:
       faiss:
         level: WARNING

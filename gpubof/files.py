@@ -3,7 +3,6 @@
 import csv
 import os
 import re
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -21,10 +20,15 @@ def cache_folder() -> Path:
     return Path(os.environ.get("GPUBOF_CACHE") or user_cache_path("gpubof")).expanduser()
 
 
+def draft_of(path: Path) -> Path:
+    """A hidden name beside `path`, which no other writer has."""
+    return path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which becomes `path` only if the block ends well."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    draft = draft_of(path)
     try:
         yield draft
         os.replace(draft, path)

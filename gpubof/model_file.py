@@ -21,6 +21,9 @@ from gpubof.files import replacing
 from gpubof.stage import Stage, is_learnt
 
 FORMAT = 1
+_SIGNS_OF_DAMAGE = (
+    SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError,
+)  # fmt: skip
 
 
 def flatten(value: Any) -> tuple[str, dict[str, torch.Tensor]]:
@@ -59,17 +62,9 @@ def read_stage(path: Path, device: torch.device, trusted: Iterable[type] = ()) -
         return rebuild(metadata["model"], tensors, device, trusted)
     except UserError:
         raise
-    except (
-        SafetensorError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
-        raise UserError(
-            f"{path} is not a gpubof model, or is truncated or damaged: {error}"
-        ) from None
+    except _SIGNS_OF_DAMAGE as error:
+        message = f"{path} is not a gpubof model, or is truncated or damaged: {error}"
+        raise UserError(message) from None
 
 
 def class_name(cls: type) -> str:

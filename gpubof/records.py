@@ -122,15 +122,15 @@ class Features:
                 raise UserError(f"{name} contain NaN or infinity")
             return whole
 
-        if scales is None:
-            scales = [part.new_ones(len(part)) for part in parts]
-        if strengths is None:
-            strengths = [(part.float() - zero).norm(dim=1) for part in parts]
+        def norms() -> torch.Tensor:
+            return (joined.float() - zero if zero else joined.float()).norm(dim=1)
+
+        ones = joined.new_ones(len(joined), dtype=torch.float32)
         features = cls(
             joined,
             column("positions", positions, 2),
-            column("scales", scales),
-            column("strengths", strengths),
+            ones if scales is None else column("scales", scales),
+            norms() if strengths is None else column("strengths", strengths),
             upload(starts_of(np.array(counts)), joined.device),
             sizes.astype(np.int64),
             unit or (SIFT_SCALE if joined.dtype == torch.uint8 else 1.0),

@@ -174,7 +174,9 @@ def test_a_misspelt_subcommand():
 
 
 def test_an_experiment_file_saved_on_windows(folder, tmp_path):
-    text = "\ufeff# @package _global_\ndefaults:\n  - override /selection: iks\n\nseed: 7\n"
+    text = (
+        "\ufeff# Mine\n---\n# @package _global_\ndefaults:\n  - override /selection: iks\nseed: 7"
+    )
     (tmp_path / "mine/experiment").mkdir(parents=True)
     (tmp_path / "mine/experiment/own.yaml").write_bytes(text.replace("\n", "\r\n").encode())
     options = f"data.root={folder}", "experiment=own", "--config-dir", tmp_path / "mine"
@@ -188,6 +190,7 @@ def test_an_experiment_file_saved_on_windows(folder, tmp_path):
     [
         ("# café", "save it as UTF-8"),
         ("seed: 7", "# @package _global_"),
+        ("defaults: [override /selection: iks]", "# @package _global_"),
         ("# @package _global_\nSeeed: 7", "Did you mean seed"),
         ("# @package _global_\nsplit: {file: 2024}", "split.file=2024 is not allowed"),
     ],

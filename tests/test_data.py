@@ -7,7 +7,7 @@ import shutil
 from collections import Counter
 
 import pytest
-from support import refusal, rows_of, run
+from support import SMALL, command, refusal, rows_of, run
 
 from gpubof import UserError
 from gpubof.data.folders import Item, scan
@@ -194,6 +194,13 @@ def test_names_that_are_not_utf_8_come_back_through_the_split_file(copy, tmp_pat
     assert (
         outcome(tmp_path / "b", f"data.root={copy}", f"split.file={tmp_path}/a/split.csv") == first
     )
+
+
+def test_a_root_whose_name_is_not_utf_8_is_logged(copy, tmp_path):
+    root = copy.rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    done = command(f"data.root={root}", f"hydra.run.dir={tmp_path}/out", *SMALL)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert r"caf\udce9" in done.stdout and r"caf\udce9" in (tmp_path / "out/gpubof.log").read_text()
 
 
 class TestProtocol:

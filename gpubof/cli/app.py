@@ -12,7 +12,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from gpubof.cli.main import SUBCOMMANDS
-from gpubof.cli.messages import ending_on_mistakes
+from gpubof.cli.messages import ending_on_mistakes, print_any_name
 from gpubof.cli.overrides import is_sweep, quote_paths
 from gpubof.cli.settings import CONFIG_FOLDER, build_job, checked_settings
 from gpubof.cli.sweeps import ending_with_table, recording_failure
@@ -23,6 +23,7 @@ log = logging.getLogger("gpubof")
 
 
 def run_job(config: DictConfig) -> None:
+    print_any_name()  # a launcher may have started a new process
     hydra_config = HydraConfig.get()
     folder = Path(hydra_config.runtime.output_dir)
     if hydra_config.mode == RunMode.MULTIRUN:
@@ -55,6 +56,7 @@ def _rank() -> int:
 
 def main(arguments: list[str]) -> int:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach our own handler
+    print_any_name()
     if is_sweep(arguments) and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise UserError(
             "torchrun spreads one run. For a sweep, use hydra/launcher=parallel instead."

@@ -4,10 +4,18 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 
 from gpubof.errors import UserError
 
+NO_PACKAGE_LINE = "an experiment file must begin with the line: # @package _global_"
 _CONFIG_LIBRARIES = ("hydra", "omegaconf", "yaml")
+
+
+def print_any_name(errors: str = "backslashreplace") -> None:
+    """Standard output would otherwise raise at a file name that its encoding cannot spell."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors=errors)
 
 
 @contextmanager
@@ -47,6 +55,8 @@ def _explain_config(error: BaseException) -> str:
             f"{typed[1] if typed else key} is not allowed: there is no setting {key}. "
             f"The settings there are: {allowed}"
         )
+    if re.search(r"Could not override '\w+@experiment\.", str(error)):
+        return NO_PACKAGE_LINE
     text = str(error).partition("Config search path:")[0].strip()
     text = re.sub(
         r":\n\t([^\n]*(?:\n\t[^\n]*)*)", lambda m: ": " + m[1].replace("\n\t", ", "), text

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 
+from gpubof.cli.messages import print_any_name
 from gpubof.cli.trust import add_trust_option, trusted_classes
 from gpubof.errors import UnreadableImage, UserError
 
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> int:
         for path in _expand(given, model.features_.suffixes, problems)
     ]
     tally = Tally()
-    sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
+    print_any_name("surrogateescape")  # as its own bytes, so that the path can be opened
     write_rows(sys.stdout, [("path", "label", "score")])
     with model.working():
         for part in tally.count(model.scores_of(model.batches(paths, None, problems.append))):

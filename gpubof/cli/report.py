@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from gpubof.cli.messages import print_any_name
+
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
@@ -21,7 +23,7 @@ def main(arguments: list[str]) -> int:
 
     sweep = Sweep.read(Path(options.folder).expanduser())
     output = Path(options.output or options.folder).expanduser()
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    print_any_name("replace")  # one mark a letter keeps the columns straight
     print(terminal_text(sweep), flush=True)
     write_report(sweep, output)
     print(f"wrote {output / PAGE}, and its tables and plots beside it", file=sys.stderr)

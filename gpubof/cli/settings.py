@@ -1,5 +1,6 @@
 """From Hydra's configuration to a model and a job."""
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from inspect import signature
@@ -12,6 +13,7 @@ from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 
 from gpubof import checks
+from gpubof.cli.messages import NO_PACKAGE_LINE
 from gpubof.cli.overrides import quote_paths
 from gpubof.errors import BadSetting, UserError
 
@@ -28,10 +30,12 @@ CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.
 _STAGES = ("features", "selection", "vocabulary", "encoding", "classifier")
 _KEYS = (*_STAGES, "data", "split", "device", "backend", "threads", "seed", "cache")
 
-# Hydra misses a file's `# @package` line behind the byte-order mark that Windows editors write.
+# Hydra misses a file's `# @package` line behind a comment, YAML's `---`, or the byte-order mark
+# that Windows editors write.
+_PREAMBLE = re.compile(r"\A(?:[\ufeff\s]|---|#(?![ \t]*@package).*)*")
 _read_header = ConfigSource._get_header_dict
 ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
-    lambda config_text: _read_header(config_text.removeprefix("\ufeff"))
+    lambda config_text: _read_header(_PREAMBLE.sub("", config_text))
 )
 
 
@@ -89,7 +93,7 @@ def _require_keys(settings: Settings) -> None:
 def _refuse_slips(settings: Settings, as_written: str) -> None:
     """Hydra lets a file add any key. Variables of a user's own are fine; near misses are not."""
     if "experiment" in settings:
-        raise UserError("an experiment file must begin with the line: # @package _global_")
+        raise UserError(NO_PACKAGE_LINE)
     for key in settings.keys() - _KEYS:
         for group, values in settings.items():
             if isinstance(values, dict) and key in values and f"${{{key}" not in as_written:

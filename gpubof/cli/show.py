@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpubof.cli.messages import print_any_name
 from gpubof.cli.settings import build_model, compose
 from gpubof.cli.trust import add_trust_option, trusted_classes
 from gpubof.errors import UserError
@@ -48,6 +49,7 @@ def main(arguments: list[str]) -> int:
     output.parent.mkdir(parents=True, exist_ok=True)
     with drawing():
         save(draw_view(view), output)
+    print_any_name()
     print(f"{len(view.found.scales)} points found, {len(view.kept.scales)} kept: wrote {output}")
     return 0
 

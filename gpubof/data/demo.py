@@ -26,13 +26,11 @@ def _draw(layout: str, rng: np.random.Generator) -> np.ndarray:
     y, x = np.mgrid[:_SIDE, :_SIDE]
     picture = np.full((_SIDE, _SIDE), 128.0)
     for centre_y, centre_x in rng.uniform(0, _SIDE, (_CLUTTER, 2)):
-        picture += rng.uniform(-40, 40) * (
-            np.hypot(x - centre_x, y - centre_y) < rng.uniform(3, 25)
-        )
+        shade, radius = rng.uniform(-40, 40), rng.uniform(3, 25)
+        picture += shade * (np.hypot(x - centre_x, y - centre_y) < radius)
     for place, texture in enumerate(layout):
-        centre_y, centre_x = _SIDE * (0.28 + 0.44 * np.array(divmod(place, 2))) + rng.normal(
-            0, 4, 2
-        )
+        quarter = _SIDE * (0.28 + 0.44 * np.array(divmod(place, 2)))
+        centre_y, centre_x = quarter + rng.normal(0, 4, 2)
         disc = np.hypot(x - centre_x, y - centre_y) < rng.uniform(12, 20)
         for degrees in _ANGLES[texture]:
             angle, period = np.radians(degrees + rng.normal(0, 10)), rng.uniform(6, 14)

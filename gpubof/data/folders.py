@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -42,6 +41,10 @@ def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
         if entry.is_symlink() and suffix not in _NOTES:
             entry.stat()  # a dead link may be a lost mount, and must not pass as fewer images
     return sorted(entries, key=lambda entry: entry.name)
+
+
+def _subfolders(folder: Path) -> list[str]:
+    return [entry.name for entry in _entries(folder) if entry.is_dir()]
 
 
 def _is_picture(entry: os.DirEntry[str], suffixes: frozenset[str]) -> bool:
@@ -100,15 +103,16 @@ def _part_named(folder: str) -> str | None:
 def _own_split(root: Path, folders: Sequence[str], suffixes: frozenset[str]) -> dict[str, str]:
     """The folders that are parts of a split, if they are that and not classes with such names."""
     parts = {name: part for name in folders if (part := _part_named(name))}
-    inner: defaultdict[bool, set[str]] = defaultdict(set)
+    trained: set[str] = set()
+    scored: set[str] = set()
     for name, part in parts.items():
-        inner[part == "train"] |= {entry.name for entry in _entries(root / name) if entry.is_dir()}
+        (trained if part == "train" else scored).update(_subfolders(root / name))
     plain = {name: part for name, part in parts.items() if name.lower() in PART_NAMES}
     if "train" in plain.values() and len(plain) > 1:
         return plain
     others = (name for name in folders if parts.get(name) != "train")
-    alone = inner[True] and not any(any(pictures_under(root / name, suffixes)) for name in others)
-    return parts if alone or inner[True] & inner[False] else {}
+    alone = trained and not any(any(pictures_under(root / name, suffixes)) for name in others)
+    return parts if alone or trained & scored else {}
 
 
 def scan(
@@ -116,19 +120,13 @@ def scan(
 ) -> list[Item]:
     """The pictures of `root/<class>/`, or of `root/train/<class>/` and its test or val sibling."""
     if not root.is_dir():
-        raise UserError(
-            f"data.root={root} is not a folder"
-            if root.exists()
-            else f"data.root={root} does not exist"
-        )
-    folders = [entry.name for entry in _entries(root) if entry.is_dir()]
+        problem = "is not a folder" if root.exists() else "does not exist"
+        raise UserError(f"data.root={root} {problem}")
+    folders = _subfolders(root)
     if parts := _own_split(root, folders, suffixes):
-        if others := [
-            n for n in folders if n not in parts and any(pictures_under(root / n, suffixes))
-        ]:
-            message = (
-                f"{root} has its own split, so these folders are not used: {', '.join(others)}"
-            )
+        others = (name for name in folders if name not in parts)
+        if unused := ", ".join(n for n in others if any(pictures_under(root / n, suffixes))):
+            message = f"{root} has its own split, so these folders are not used: {unused}"
             warnings.warn(message, ResultWarning, stacklevel=2)
         items = [
             item

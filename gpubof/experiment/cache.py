@@ -30,7 +30,6 @@ from gpubof.timing import STAGES
 _POOLING = ("levels", "weights")  # settings that gpubof's own encoders do not learn from
 _QUICK_TO_READ = 4096  # entries of a vector past which a GPU remakes dense SIFT's as quickly
 
-
 Recording = tuple[int, Iterator[Encoded]]  # the number of batches, and their vectors
 
 

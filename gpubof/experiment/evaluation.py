@@ -77,7 +77,7 @@ class Evaluation:
             small.fit(self._paths(few), [item.label for item in few]).predict(self._paths(few[:2]))
         flatten(small)  # so that a stage that cannot be saved is refused before the work
         if resolve_device(small.device).type == "cuda":
-            decoding_processes(torch.get_num_threads(), max(map(len, split[:2])))
+            decoding_processes(torch.get_num_threads(), max(len(split.train), len(split.test)))
 
     def run(self, items: Sequence[Item], split: Split) -> Split:
         """Returns the split that was used, without the test images that copy training images."""

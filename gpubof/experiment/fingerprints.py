@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,9 @@ def fingerprint(*parts: object) -> str:
 def digests_of(paths: Sequence[str], ranks: Ranks) -> dict[str, str]:
     def share() -> Iterator[list[str]]:
         own = ranks.share(paths)
-        yield from spread(lambda part: [*map(file_digest, own[part])], slices(len(own), 4096))
+        yield from spread(lambda part: [*map(file_digest, own[part])], slices(len(own), 256))
 
-    return dict(
-        zip(paths, (digest for part in ranks.merge(share()) for digest in part), strict=True)
-    )
+    return dict(zip(paths, chain.from_iterable(ranks.merge(share())), strict=True))
 
 
 def settings_of(value: Any, without: Iterable[str] = (), files: bool = False) -> Any:
@@ -46,17 +45,17 @@ def settings_of(value: Any, without: Iterable[str] = (), files: bool = False) ->
         return [(key, settings_of(item, (), files)) for key, item in sorted(value.items())]
     if isinstance(value, list | tuple):
         return [settings_of(item, (), files) for item in value]
-    if (
-        files
-        and isinstance(value, str | Path)
-        and value
-        and os.path.exists(os.path.expanduser(value))
-    ):
+    if files and _names_a_file(value):
         path = Path(value).expanduser()
         named = sorted(path.rglob("*")) if path.is_dir() else [path]
         return str(value), [(file.name, file_digest(file)) for file in named if file.is_file()]
     value = value.tolist() if hasattr(value, "tolist") else value
     return int(value) if isinstance(value, float) and value.is_integer() and not files else value
+
+
+def _names_a_file(value: Any) -> bool:
+    named = isinstance(value, str | Path) and value != ""
+    return named and os.path.exists(os.path.expanduser(value))
 
 
 def foreign_classes(stage: Stage) -> set[type]:

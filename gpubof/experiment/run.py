@@ -64,7 +64,8 @@ def run(
         if ranks.rank == 0:
             model.check_problem(len(split.train))
         log.info("device %s, backend %s, %d threads", device, context.backend, threads)
-        log.info("%d training and %d %s images in %s", *map(len, split[:2]), split.scored, root)
+        sizes = len(split.train), len(split.test)
+        log.info("%d training and %d %s images in %s", *sizes, split.scored, root)
 
         evaluation = Evaluation(model, root, job.protocol, context, job.cache)
         inputs = evaluation.identify(split)

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import xxhash
 
 from gpubof import checks
-from gpubof.files import cache_folder
+from gpubof.files import cache_folder, draft_of
 
 _LENGTH, _CHECKSUM, _BLOCK = 8, 16, 1 << 20
 _ABANDONED_SECONDS = 3600  # after which a draft that nobody writes to is a killed run's
@@ -27,9 +27,9 @@ _SUFFIX = ".gpubof-entry"  # nothing else in the folder is ever removed
 class Draft:
     """An entry being written. It is kept only if `note` has been set by the end."""
 
-    def __init__(self, file: BinaryIO | None, key: str) -> None:
+    def __init__(self, key: str) -> None:
         self.note: dict[str, Any] | None = None
-        self.file = file
+        self.file: BinaryIO | None = None  # while None, nothing is kept
         self.digest = xxhash.xxh3_128(key.encode())
 
     def write(self, data: Any) -> None:
@@ -77,11 +77,8 @@ class Store:
     @contextmanager
     def writing(self, key: str, size: int) -> Iterator[Draft]:
         """`size` is about the payload's. It may take half the limit, and half the free disk."""
+        draft, name = Draft(key), draft_of(self._path(key))
         with ExitStack() as cleanup:
-            draft, name = (
-                Draft(None, key),
-                self.folder / f".{key}.{os.urandom(4).hex()}{_SUFFIX}.part",
-            )
             with suppress(OSError):
                 self.folder.mkdir(parents=True, exist_ok=True)
                 if 2 * size <= min(self.limit, shutil.disk_usage(self.folder).free):

@@ -35,18 +35,15 @@ def published(run: Run) -> Published | None:
     get, protocol = run.settings.get, _protocol(run)
     if (get("features"), get("encoding"), get("classifier")) != ("DenseSIFT", "Histogram", "SVM"):
         return None
-    kernel, rule, levels = (
-        get("classifier.kernel"),
-        get("selection", ""),
-        get("encoding.levels", ""),
-    )
+    kernel, rule = get("classifier.kernel"), get("selection", "")
     if kernel == "linear" and get("selection.threshold") in (None, "0.5", "0.6", "0.7"):
         rates, source = _IKS_SPM.get(protocol, {}).get(rule, {}), _RANATHUNGA
     elif kernel == "intersection" and rule == "KeepAll":
         rates, source = _SPATIAL_PYRAMID.get((protocol, get("vocabulary.size", "")), {}), _LAZEBNIK
     else:
         return None
-    return Published(rates[levels], source) if levels in rates else None
+    rate = rates.get(get("encoding.levels", ""))
+    return Published(rate, source) if rate else None
 
 
 def _protocol(run: Run) -> str:

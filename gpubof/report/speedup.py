@@ -82,7 +82,9 @@ def _kind(run: Run) -> str:
         ("Random", "IKS"): MATCHED,
         ("FlatRandom", "IKS"): FLAT,
     }
-    own = [f"{k.partition('.')[2]}={v}" for k, v in run.settings.items() if k[:10] == "selection."]
+    own = [
+        f"{k.partition('.')[2]}={v}" for k, v in run.settings.items() if k.startswith("selection.")
+    ]
     return kinds.get((rule, like), f"{rule}({', '.join(own)})")
 
 
@@ -128,7 +130,7 @@ def study_table(lines: list[Line], machines: list[str]) -> Table:
                 line.threshold,
                 f"{line.row.mean('kept'):.0f} ({line.kept_share:.0%})",
                 *(
-                    spread(line.times[name], decimals if name[-3:] == "_ms" else 2)
+                    spread(line.times[name], decimals if name.endswith("_ms") else 2)
                     for name in TIMES
                 ),
                 plus_minus(fmean(rates), deviation(rates), 1),
