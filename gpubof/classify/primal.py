@@ -17,6 +17,7 @@ from gpubof.classify.blocks import weighted_sums, widened
 from gpubof.classify.costs import COSTS, USUAL_COST, best_cost, folds_of, mean_class_accuracy
 from gpubof.classify.scratch import Scratch
 from gpubof.devices import require_memory
+from gpubof.ops.backends import form_of
 from gpubof.ops.library.gram import PRODUCT
 from gpubof.ops.precision import full_precision
 from gpubof.parallel import in_order, slices, worker_threads
@@ -98,12 +99,12 @@ class _Vectors:
 class Primal:
     """All classes' machines. Each call of `solve` starts from the last solution."""
 
-    def __init__(self, scratch: Scratch, length: int, numbers: torch.Tensor) -> None:
+    def __init__(self, scratch: Scratch, length: int, numbers: torch.Tensor, backend: str) -> None:
         classes = int(numbers.max()) + 1
         size = 4 * classes * (8 * len(numbers) + (2 * _HISTORY + 12) * length)
         what = f"An SVM on {len(numbers):,} images of {classes:,} classes"
         require_memory(what, size, numbers.device, "Use fewer images, classes or words.")
-        self._vectors, self._numbers = _Vectors(scratch, length), numbers
+        self._vectors, self._numbers, self._backend = _Vectors(scratch, length), numbers, backend
         self._weights = numbers.new_zeros((classes, length + 1), dtype=torch.float32)
         self._scores = self._weights.new_zeros((classes, len(numbers)))
         self.unconverged = classes
@@ -155,7 +156,9 @@ class Primal:
                     history.append((moved[going], turned[going]))
             direction = _direction(gradient, history)
             changes = self._vectors.scores(direction).mul_(signs)
-            lengths = _line_search(weights[:, :-1], direction[:, :-1], losses, changes, C)
+            lengths = _line_search(
+                weights[:, :-1], direction[:, :-1], losses, changes, C, self._backend
+            )
             move = direction.mul_(lengths)
             self._weights[live] = weights.add_(move)
             losses.addcmul_(changes, lengths, value=-1)
@@ -190,16 +193,16 @@ def _line_search(
     losses: torch.Tensor,
     changes: torch.Tensor,
     C: float,
+    backend: str,
 ) -> torch.Tensor:
     """Each row's best step. The slope rises in straight pieces: Newton's method, in a bracket."""
     first_slope, first_bend = _dots(weights, direction), _dots(direction, direction)
-    lengths = torch.ones_like(first_slope)
+    lengths, sums = torch.ones_like(first_slope), form_of("hinges", losses.device, backend).sums
     low, high = torch.zeros_like(lengths), torch.full_like(lengths, torch.inf)
     for _ in range(_NEWTON_STEPS):
-        hinges = torch.addcmul(losses, changes, lengths, value=-1).clamp_(min=0)
-        slope = first_slope + lengths * first_bend - 2 * C * _dots(hinges, changes)
-        counted = hinges.sign_().mul_(changes)
-        newton = lengths - _ratio(slope, first_bend + 2 * C * _dots(counted, counted))
+        fall, bend = sums(losses, changes, lengths)
+        slope = first_slope + lengths * first_bend - 2 * C * fall
+        newton = lengths - _ratio(slope, first_bend + 2 * C * bend)
         low, high = torch.where(slope < 0, lengths, low), torch.where(slope > 0, lengths, high)
         before = lengths
         lengths = torch.where((low <= newton) & (newton <= high), newton, (low + high) / 2)

@@ -160,10 +160,8 @@ class SVM(StreamingClassifier):
         self, blocks: Iterable[Block], numbers: torch.Tensor, context: Context
     ) -> int:
         with spilled(blocks, numbers.device) as scratch:
-            primal, steps = (
-                Primal(scratch, self.n_features_in_, numbers),
-                int(self.max_primal_steps),
-            )
+            primal = Primal(scratch, self.n_features_in_, numbers, context.backend)
+            steps = int(self.max_primal_steps)
             self.C_ = primal.hold_out(steps, context.seed) if self.C == "auto" else float(self.C)
             primal.solve(self.C_, steps)
         self.weights_, self.biases_ = primal.solution()

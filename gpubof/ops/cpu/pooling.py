@@ -8,7 +8,7 @@ from gpubof.ops.cpu.simd import inlined, kernel
 
 
 @inlined
-def _place(position: float, length: float, side: int) -> int:
+def _place(position: float, length: float, side: int) -> Any:
     return min(max(np.int64(position / length * np.float32(side)), 0), side - 1)
 
 
@@ -37,11 +37,10 @@ def pool(
             for at in range(across**2):
                 cell = np.uint64(across**2 // 3 + at)
                 own, pooled = tallies[cell], vectors[image, cell]
-                for word in range(size):
-                    pooled[word] = np.float32(own[word]) * weight
+                for i in range(size):
+                    pooled[i] = np.float32(own[i]) * weight
                 if depth:
                     row, column = at // across // 2, at % across // 2
                     parent = tallies[across**2 // 12 + row * across // 2 + column]
-                    for word in range(size):
-                        old = parent[word]
-                        parent[word] = old + own[word] if counting else max(old, own[word])
+                    for i in range(size):
+                        parent[i] = parent[i] + own[i] if counting else max(parent[i], own[i])

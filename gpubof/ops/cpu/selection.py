@@ -8,8 +8,8 @@ from numba.extending import register_jitable
 from gpubof.ops.cpu.simd import LANES, inlined, kernel, load, maximum, minimum, splat, store
 from gpubof.ops.ragged import counter_hash, scramble
 
-for _function in (scramble, counter_hash):
-    register_jitable(_function)
+register_jitable(scramble)
+_hash: Any = inlined(counter_hash)
 
 
 @inlined
@@ -96,7 +96,7 @@ def shuffle_leaders(offsets: Any, wanted: Any, seed: int, kept: Any) -> None:
             continue
         keys = np.empty(len(own), np.uint32)
         for point in range(len(own)):
-            keys[point] = counter_hash(seed, len(own), point)
+            keys[point] = _hash(seed, len(own), point)
         last = _least_but(keys, count - 1)
         for point in range(len(own)):
             own[point] = keys[point] <= last

@@ -25,6 +25,7 @@ from gpubof.ops.cpu.simd import (
 from gpubof.ops.library.two_step import Settings, gaussians, sample_count
 
 _AXES = 4  # expanded on together
+_REMEMBERED = 1 << 17  # the most samples × pixels of an axis whose smoothing is kept
 _RUN = 16 * LANES  # patches whose weights stay in the nearest cache
 
 
@@ -42,8 +43,10 @@ def maps(
         axes = np.linalg.eigh(_centre(weights, rows * columns))[1].T[::-1]
         lengths = _unexplained(weights, axes[: settings.image_components].astype(np.float32), unit)
         residuals = torch.from_numpy(lengths[: rows * columns].reshape(rows, columns))
+        small = samples * max(height, width) <= _REMEMBERED
+        smoothing = _smoothing if small else _smoothing.__wrapped__
         (down, to_rows), (across, to_columns) = (
-            _smoothing(samples, side, max(height, width), settings) for side in (height, width)
+            smoothing(samples, side, max(height, width), settings) for side in (height, width)
         )
         coarse = (down @ residuals @ across.T).numpy()
         return torch.from_numpy(resampled(coarse[None], to_rows, to_columns)[0])
