@@ -10,17 +10,20 @@ import json
 import os
 import random
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import faiss
 import numpy as np
 from PIL import Image
-from sklearn.svm import SVC
+from scipy import sparse
+from sklearn.svm import SVC, LinearSVC
 from threadpoolctl import threadpool_limits
 from vlfeat import dense_root_sift
 
-WORDS, COST, TESTED_AT_ONCE = 1024, 10, 64
+WORDS, COST, AT_ONCE, MOST_SAMPLED = 1024, 10, 64, 4000
 
 
 def points_of(file: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -38,6 +41,7 @@ def learn_words(files: np.ndarray, threads: Executor) -> faiss.Index:
         quota = min(100 * WORDS // len(files) + 1, len(descriptors))
         return np.random.default_rng(seed).choice(descriptors, quota, replace=False)
 
+    files = files[:: len(files) // MOST_SAMPLED + 1]
     clustering = faiss.Kmeans(128, WORDS, niter=15, min_points_per_centroid=1)
     clustering.train(np.vstack([*threads.map(draw, range(len(files)), files)]))
     return clustering.index
@@ -69,7 +73,25 @@ def one_against_all(
     return coefficients, np.hstack([machine.intercept_ for machine in machines])
 
 
-def main(root: Path, train: int, test: int | None) -> None:
+def liblinear(
+    vectors: sparse.csr_array,
+    labels: np.ndarray,
+    threads: Executor,
+    classes: np.ndarray,
+    dual: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """(entries, classes) weights, and biases, for more vectors than a Gram matrix can hold."""
+    vectors = vectors.astype(np.float64)
+
+    def train(label: int) -> LinearSVC:
+        return LinearSVC(C=COST, dual=dual).fit(vectors, labels == label)
+
+    machines = list(threads.map(train, classes))
+    weights = np.vstack([machine.coef_ for machine in machines], dtype=np.float32)
+    return weights.T, np.hstack([machine.intercept_ for machine in machines])
+
+
+def main(root: Path, train: int, test: int | None, large: bool) -> None:
     files, labels, ranks = [], [], []
     for label, folder in enumerate(sorted(root.iterdir())):
         members = sorted(folder.glob("*.jpg"))
@@ -79,24 +101,33 @@ def main(root: Path, train: int, test: int | None) -> None:
         labels += [label] * len(members)
         ranks += range(len(members))
     files, labels, training = np.array(files), np.array(labels), np.array(ranks) < train
+    cores, truth = len(os.sched_getaffinity(0)), labels[~training]
 
-    def predict(batch: np.ndarray) -> np.ndarray:
-        return (np.array([hellinger_pyramid(f, index) for f in batch]) @ weights + biases).argmax(1)
+    def encoded(files: np.ndarray, finish: Callable[[np.ndarray], Any]) -> list[Any]:
+        def encode(batch: np.ndarray) -> Any:
+            return finish(np.array([hellinger_pyramid(file, index) for file in batch]))
 
-    cores = len(os.sched_getaffinity(0))
+        batches = np.array_split(files, min(len(files), len(files) // AT_ONCE + cores))
+        with threadpool_limits(1, "blas"):  # each thread has a core
+            return list(threads.map(encode, batches))
+
     with ThreadPoolExecutor(cores, initializer=lambda: faiss.omp_set_num_threads(1)) as threads:
-        index = learn_words(files[training], threads)
-        vectors = np.array([*threads.map(lambda f: hellinger_pyramid(f, index), files[training])])
-        coefficients, biases = one_against_all(vectors @ vectors.T, labels[training], threads)
-        weights, tested, truth = vectors.T @ coefficients, files[~training], labels[~training]
+        index, known = learn_words(files[training], threads), labels[training]
         started = time.perf_counter()
-        batches = np.array_split(tested, min(len(tested), len(tested) // TESTED_AT_ONCE + cores))
-        with threadpool_limits(1, "blas"):
-            right = np.concatenate([*threads.map(predict, batches)]) == truth
+        if large:
+            vectors = sparse.vstack(encoded(files[training], sparse.csr_array))
+            weights, biases = liblinear(vectors, known, threads, np.unique(known), dual=True)
+        else:
+            vectors = np.vstack(encoded(files[training], np.asarray))
+            coefficients, biases = one_against_all(vectors @ vectors.T, known, threads)
+            weights = vectors.T @ coefficients
+        trained = time.perf_counter()
+        winners = encoded(files[~training], lambda batch: (batch @ weights + biases).argmax(1))
+    right = np.concatenate(winners) == truth
     result = {
         "accuracy": right.mean(),
         "mean_class_accuracy": np.mean(np.bincount(truth, right) / np.bincount(truth)),
-        "testing_seconds": time.perf_counter() - started,
+        "seconds": {"train": trained - started, "test": time.perf_counter() - trained},
     }
     print(json.dumps(result))
 
@@ -106,4 +137,5 @@ if __name__ == "__main__":
     parser.add_argument("root", type=Path)
     parser.add_argument("--train", type=int, default=30, help="images a class")
     parser.add_argument("--test", type=int, help="images a class, at most")
+    parser.add_argument("--large", action="store_true", help="train with liblinear")
     main(**vars(parser.parse_args()))

@@ -10,14 +10,13 @@ import faiss
 import numpy as np
 import torch
 import vlfeat
-from classic import COST, one_against_all
+from classic import liblinear, one_against_all
 from harness import Race, close, one_thread, race, timed
 from inputs import Inputs, textures
 from page import Page
 from scipy.sparse import csr_array
 from sklearn.metrics import pairwise
 from sklearn.naive_bayes import MultinomialNB
-from sklearn.svm import LinearSVC
 
 from gpubof import SVM, BagOfFeatures, Histogram, Images, NaiveBayes, Vocabulary
 from gpubof.classify import kernels
@@ -145,18 +144,15 @@ def primal(problem: Problem) -> Race:
     classes, cores = np.unique(labels), allowed_cores()
     learnt = classes[: cores if len(counts) > 10_000 else None]
     ours = timed(lambda: SVM(solver="primal").fit(counts, labels), compiles=len(counts) < SAMPLE)
-    sparse = timed(lambda: csr_array(mapped("linear", counts)).astype(float), compiles=False)
+    sparse = timed(lambda: csr_array(mapped("linear", counts)), compiles=False)
 
-    def solve(dual: bool) -> list[LinearSVC]:
-        def train(label: int) -> LinearSVC:
-            return LinearSVC(C=COST, dual=dual).fit(sparse.result, labels == label)
-
+    def solve(dual: bool) -> tuple[np.ndarray, np.ndarray]:
         with ThreadPoolExecutor(cores) as threads:
-            return list(threads.map(train, learnt))
+            return liblinear(sparse.result, labels, threads, learnt, dual)
 
     solved = min((timed(partial(solve, d), False) for d in (True, False)), key=lambda t: t.seconds)
     tests = tests[:: len(tests) // 1000 + 1]
-    theirs = np.stack([m.decision_function(mapped("linear", tests)) for m in solved.result], 1)
+    theirs = mapped("linear", tests) @ solved.result[0] + solved.result[1]
     scores = ours.result.scores(torch.from_numpy(tests))[:, : len(learnt)]
     seconds = sparse.seconds + solved.seconds * len(classes) / len(learnt)
     scaled = len(learnt) < len(classes)

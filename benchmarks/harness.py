@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -120,11 +121,19 @@ def process(*arguments: object, **variables: str) -> Timed:
 
 
 def gpubof_run(*settings: str, into: Path | None = None, **variables: str) -> Timed:
-    """One command, with nothing cached but compiled kernels. The result is its `result.json`."""
+    """One command, with nothing cached but compiled kernels. The result is its `result.json`.
+
+    A run that had to compile is repeated, unless it was given a kernel cache of its own.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         folder = into or Path(scratch)
         fixed = f"hydra.run.dir={folder}", "cache=false", "device=cpu"
-        done = process("-m", "gpubof", *fixed, *settings, **variables)
+        work = partial(
+            process, "-m", "gpubof", *fixed, *settings, NUMBA_DEBUG_CACHE="1", **variables
+        )
+        done = work()
+        if "[cache] data saved" in done.result and "NUMBA_CACHE_DIR" not in variables:
+            done = work()
         return done._replace(result=read_result(folder))
 
 

@@ -38,7 +38,7 @@ def run(inputs: Inputs, page: Page) -> None:
         return median(process(*arguments).seconds for _ in range(inputs.size(3, 1)))
 
     page.heading("Latency")
-    page.text("The last two rows are single runs, and the others medians.")
+    page.text("Ctrl-C and the first run are timed once, and the others are medians.")
     page.table("wait", "gpubof", "budget")
     row("`gpubof --help`", command("-m", "gpubof", "--help"), 1)
     paths, file = inputs.paths(inputs.size(500, 10)), inputs.scratch / "model.safetensors"

@@ -62,9 +62,9 @@ def run(inputs: Inputs, page: Page) -> None:
         kernels. The default's targets are {TARGET}× and {MOST_MB:,} MiB."""
     )
     page.table("run", "seconds", "against the classic", "mean per class, seed 0", "peak MiB")
-    others = [*OTHERS[: inputs.size(None, 1)], *["experiment=cnn"] * inputs.cnn]
-    for setting in others[1 : len(OTHERS)] or ["selection=none"]:
-        gpubof_run(setting, "vocabulary.size=64")  # compiles its kernels, on the demo
+    others = [*inputs.size(OTHERS, ["experiment=fast"]), *["experiment=cnn"] * inputs.cnn]
+    for setting in inputs.size(OTHERS[1:], []):
+        gpubof_run(setting, "vocabulary.size=64")  # compiles on the demo, to spare a repeat
     classic = script_run(inputs.baseline, root)
     runs = {"classic": row("classic: VLFeat, FAISS, libsvm", classic)}
     runs["default"] = default = row("gpubof's default", default_run(inputs), TARGET)

@@ -12,13 +12,13 @@ from sklearn.base import clone
 
 from gpubof import load
 
-CLASSES, TESTED, MOST_MB = 20, 50, 6144  # of the large data set
+CLASSES, MOST_MB = 20, 6144  # of the large data set
 
 
 class BothWays(NamedTuple):
     command: Timed
-    api: float
-    agree: bool
+    api: float | None = None
+    agree: bool = True
 
 
 def both_ways(root: Path, *settings: str) -> BothWays:
@@ -38,48 +38,47 @@ def both_ways(root: Path, *settings: str) -> BothWays:
     return BothWays(command, api.seconds, list(api.result) == [row["predicted"] for row in tested])
 
 
-def beside_classic(page: Page, name: str, root: Path, train: int, test: int, part: int = 1) -> None:
-    """The classic is tested on only one image in `part`."""
-    command, api, agree = both_ways(root, f"split.train={train}", f"split.test={test}")
-    classic = script_run(CLASSIC, root, f"--train={train}", f"--test={test // part}")
-    theirs = classic.seconds + (part - 1) * classic.result["testing_seconds"]
-    counts = command.result["images"]
-    name = f"{counts['train'] + counts['test']:,} {name}, {counts['train']:,} for training"
-    ratio = page.ratio(f"the command on {name}", command.seconds, theirs)
-    page.row(
-        name,
-        spell(command.seconds),
-        spell(api) + page.checked(name, agree),
-        f"{'≈' * (part > 1)}{spell(theirs)}",
-        ratio,
-        " / ".join(f"{done.result['accuracy']:.0%}" for done in (command, classic)),
-        f"{command.peak_mb:,.0f}",
-    )
+def classic_run(root: Path, train: int, test: int, tenth: str | None) -> Timed:
+    """Of the part that `tenth` names, it does only so much, and that time is scaled up."""
+    counts = {"train": train, "test": test}
+    options = [f"--{part}={n // 10 if part == tenth else n}" for part, n in counts.items()]
+    done = script_run(CLASSIC, root, *options, *["--large"] * (tenth == "train"))
+    return done._replace(seconds=done.seconds + 9 * done.result["seconds"].get(tenth, 0))
 
 
 def run(inputs: Inputs, page: Page) -> None:
+    def row(side: int, root: Path, train: int, test: int, tenth: str | None = None) -> None:
+        settings = f"split.train={train}", f"split.test={test}"
+        if tenth == "train":  # too long to do twice
+            command, api, agree = BothWays(gpubof_run(f"data.root={root}", *settings))
+        else:
+            command, api, agree = both_ways(root, *settings)
+        classic = classic_run(root, train, test, tenth)
+        name = "{train:,} + {test:,} of {side} px".format(side=side, **command.result["images"])
+        what, peak = f"the command on {name}", command.peak_mb
+        page.row(
+            name,
+            spell(command.seconds),
+            (spell(api) if api else "") + page.checked(name, agree),
+            f"{'≈' * bool(tenth)}{spell(classic.seconds)}",
+            page.ratio(what, command.seconds, classic.seconds),
+            " / ".join(f"{done.result['accuracy']:.0%}" for done in (command, classic)),
+            page.judged(f"MiB of {what}", f"{peak:,.0f}", peak <= MOST_MB, f"{MOST_MB:,}"),
+        )
+
     page.heading("From few images to many")
     page.text(
         """The default pipeline on every core. The command and `benchmarks/classic.py` are whole
-        processes, and the ratio is theirs. The API is `fit` and `predict` in a warm process, and
-        must give the command's predictions. The small images are generated textures, of which the
-        classic tests a tenth. The two sides draw their own splits."""
+        processes, each with its own split, and the ratio is theirs. The API is `fit` and `predict`
+        in a warm process, and must give the command's predictions. The small images are generated
+        textures, and the classic gets a tenth of their larger part. In the last row it uses
+        liblinear, as libsvm's matrix would not fit."""
     )
-    page.table("images", "command", "API", "classic", "ratio", "accuracy / classic's", "peak MiB")
-    beside_classic(page, "of 300 px", inputs.folder(2, 5), 3, 2)
+    page.table("training + test", "command", "API", "classic", "ratio", "accuracies", "peak MiB")
+    row(300, inputs.folder(2, 5), 3, 2)
     if not inputs.quick:
-        beside_classic(page, "of 300 px", inputs.folder(10, 100), 30, 70)
-    each, train = inputs.size((5000, 150), (13, 3))
-    root = inputs.texture_folder(CLASSES, each + TESTED)
-    beside_classic(page, f"of {SMALL} px", root, train, each - train, part=10)
-
-    large = gpubof_run(f"data.root={root}", f"split.train={each}")
-    what = f"{CLASSES * each:,} of the small images"
-    peak = f"{large.peak_mb:,.0f}"
-    peak = page.judged(f"MiB to train on {what}", peak, large.peak_mb <= MOST_MB, f"{MOST_MB:,}")
-    page.text(
-        f"""Training on {what} takes the command {spell(large.seconds)}, of which the classifier has
-        {spell(large.result["seconds"]["classify"])}, and {peak} MiB. It gets
-        {large.result["accuracy"]:.1%} of {CLASSES * TESTED:,} others right. The classic would need
-        {8 * (CLASSES * each) ** 2 / 2**30:.3g} GiB for libsvm's matrix."""
-    )
+        row(300, inputs.folder(10, 100), 30, 70)
+    each, few, tested = inputs.size((5000, 150, 50), (20, 10, 1))
+    root = inputs.texture_folder(CLASSES, each + tested)
+    row(SMALL, root, few, each - few, tenth="test")
+    row(SMALL, root, each, tested, tenth="train")

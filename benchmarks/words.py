@@ -48,7 +48,7 @@ def clustering(
 def run(inputs: Inputs, page: Page) -> None:
     # For each K: the points a word and the rounds of k-means
     plans = inputs.size(
-        {64: (100, 15), 1024: (100, 15), 16384: (4, 2)}, {64: (100, 15), 256: (10, 4), 1024: (4, 2)}
+        {64: (100, 15), 1024: (100, 15), 16384: (2, 2)}, {64: (100, 15), 256: (10, 4), 1024: (4, 2)}
     )
     count, generator = inputs.size(50_000, 5000), torch.Generator().manual_seed(0)
     page.heading("Words")
