@@ -51,10 +51,11 @@ def images_of(colours, device="cpu"):
     return gpubof.Images.of([one.mean(2).astype(np.uint8) for one in colours], colours).to(device)
 
 
-def batches_of(inputs, device="cpu", labels=None, **stages):
-    """What a stage's `fit` is given: images or `Features`, read as a model of `stages` would."""
-    batches = gpubof.BagOfFeatures(device=str(device), **stages).batches(inputs)
-    return replace(batches, labels=labels)
+def batches_of(inputs, labels=None, device="cpu"):
+    """What a stage's `fit` is given: images with their colours, or `Features` on their device."""
+    model = gpubof.BagOfFeatures(selection=gpubof.Saliency())  # which asks for colour
+    model.device = str(getattr(inputs, "device", device))
+    return replace(model.batches(inputs), labels=labels)
 
 
 def write_folder(root, per_class=8):

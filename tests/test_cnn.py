@@ -12,10 +12,10 @@ import torch
 import transformers
 from networks import KINDS, save_tiny_network
 from PIL import Image
-from support import picture
+from support import images_of, picture
 
 import gpubof
-from gpubof import CNN, Images, UserError
+from gpubof import CNN, UserError
 from gpubof.features import network
 
 
@@ -31,10 +31,6 @@ def offline(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
     monkeypatch.setattr(socket.socket, "connect", refuse)
-
-
-def images_of(colours, device="cpu"):
-    return Images.of([one[..., 1].copy() for one in colours], colours).to(device)
 
 
 def fitted(folder, labelled):

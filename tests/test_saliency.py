@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import correlate1d
 from skimage.draw import disk, line_aa
 from sklearn.decomposition import PCA
-from support import picture, texture
+from support import batches_of, images_of, picture, texture
 
 import gpubof
 from gpubof import (
@@ -30,14 +30,6 @@ CENTRES = [(y, x) for y in range(30, 240, 45) for x in range(35, 300, 46)]
 
 def coloured(height, width, seed):
     return np.stack([texture(height, width, 3 * seed + channel) for channel in range(3)], 2)
-
-
-def images_of(colours, device="cpu"):
-    return Images.of([one.mean(2).astype(np.uint8) for one in colours], colours).to(device)
-
-
-def batches_of(images, device="cpu"):
-    return gpubof.BagOfFeatures(selection=Saliency(), device=device).batches(images)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +77,7 @@ def two_step_formula(model, colour):
 def test_two_step_pca_follows_its_formula(settings, padded_to, device, backend, monkeypatch):
     monkeypatch.setattr(pca, "_PADDED_TO", PerDevice(padded_to, padded_to))
     colours = [coloured(97, 120, 0), coloured(110, 101, 1), picture("checks", 2)]
-    model = TwoStepPCA(**settings).fit(batches_of(colours, device))
+    model = TwoStepPCA(**settings).fit(batches_of(colours, device=device))
     maps = model.maps(images_of(colours, device), Context(backend))
     for colour, found in zip(colours, maps, strict=True):
         # The model interpolates the smoothed map between samples σ/4 apart.

@@ -1,7 +1,5 @@
 """The selection rules other than IKS and saliency, and the experiments that compare rules."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from sklearn.base import clone
-from support import REPOSITORY, picture, run, texture
+from support import REPOSITORY, batches_of, picture, run, texture
 
 import gpubof
 from gpubof import IKS, Chain, Features, Images, Random, Saliency, Strongest, Supervised, UserError
@@ -32,11 +30,6 @@ def scattered(counts, seed=0, spread=100.0):
 def dense(device="cpu"):
     greys = [texture(120, 150), texture(1, 1), texture(90, 70, 1), texture(26, 26)]
     return gpubof.DenseSIFT().extract(Images.of(greys).to(device))
-
-
-def batches_of(features, labels=None):
-    batches = gpubof.BagOfFeatures(device=str(features.device)).batches(features)
-    return replace(batches, labels=labels)
 
 
 def budget(counts, keep):
