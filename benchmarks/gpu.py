@@ -84,7 +84,9 @@ def operations(model: BagOfFeatures, images: Images, peaks: tuple[float, float])
     }
     if len(np.unique(images.sizes, axis=0)) == 1:
         masks = timed(lambda: features.keep(iks_by_full_masks(features)).positions)
-        races["IKS, again"] = race(partial(select, "fused"), {"full masks": masks}, torch.equal)
+        races["IKS, beside all distances at once"] = race(
+            partial(select, "fused"), {"torch": masks}, torch.equal
+        )
     return races
 
 
