@@ -18,7 +18,7 @@ from gpubof import checks
 from gpubof.batches import Batches
 from gpubof.classify.base import Classifier, as_decisions, number_classes
 from gpubof.classify.svm import SVM
-from gpubof.devices import gather, resolve_device
+from gpubof.devices import PerDevice, gather, resolve_device
 from gpubof.encoding.base import MAX_LENGTH, Encoder, require_length
 from gpubof.encoding.histogram import Histogram
 from gpubof.errors import BadSetting, ResultWarning, UserError
@@ -41,7 +41,7 @@ _STAGES: dict[str, tuple[type[Stage], type[Stage]]] = {
     "classifier": (Classifier, SVM),
 }
 _HOST = torch.device("cpu")
-_BATCH_ENTRIES = {"cpu": 1 << 23, "cuda": 1 << 27}  # of one batch's vectors
+_BATCH_ENTRIES = PerDevice(1 << 23, 1 << 27)  # of one batch's vectors
 
 
 class Encoded(NamedTuple):
@@ -281,7 +281,7 @@ class BagOfFeatures(ClassifierMixin, Stage):
         return encoder.length(self.stage("vocabulary").size or encoder.default_words)
 
     def _sized(self, batches: Batches) -> Batches:
-        most = max(1, _BATCH_ENTRIES[batches.device.type] // self.vector_length)
+        most = max(1, _BATCH_ENTRIES.on(batches.device) // self.vector_length)
         return replace(batches, most_images=min(most, batches.most_images))
 
     def _describe(self, batch: Batch, batches: Batches) -> Batch:

@@ -119,7 +119,7 @@ class Event:
         return 1000 * (later.at - self.at)
 
 
-def pytest_configure():
+def pretend():
     answers = {
         "is_available": True,
         "device_count": 1,
@@ -134,3 +134,6 @@ def pytest_configure():
         setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     torch.cuda.Event = Event
     PretendCuda().__enter__()
+
+
+pretend()  # on import, since conftest.py looks for a GPU before any hook runs

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -59,14 +60,15 @@ def test_no_tensor_is_on_the_wrong_device_of_a_pretend_gpu():
     options = (
         "-p",
         "pretend_cuda",
-        "-q",
+        "-v",
         "--tb=short",
         "-k",
         f"({chosen}) and not (fused or turing or out_of_memory)",
     )
     done = python("-m", "pytest", *files, *options, cwd=REPOSITORY)
     assert done.returncode == 0, done.stdout[-5000:]
-    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 50
+    passed = Counter(re.findall(r"^(\S+?)::.* PASSED", done.stdout, re.M))
+    assert set(passed) == set(files) and min(passed[files[0]], passed[files[1]]) > 20
 
 
 def test_turing_is_routed_to_the_library(monkeypatch):

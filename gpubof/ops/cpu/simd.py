@@ -245,7 +245,8 @@ def transpose_8(
         rows = [builder.load(address, align=1) for address in addresses(0)]
         for distance, way in ((1, _BY_ONES), (2, _BY_TWOS), (4, _BY_FOURS)):
             for row in (row for row in range(8) if not row & distance):
-                rows[row], rows[row + distance] = _zip(builder, *rows[row::distance][:2], way)
+                other = row + distance
+                rows[row], rows[other] = _zip(builder, rows[row], rows[other], way)
         for row, address in zip((0, 2, 1, 3, 4, 6, 5, 7), addresses(3), strict=True):
             builder.store(rows[row], address, align=1)
         return context.get_dummy_value()
