@@ -26,6 +26,7 @@ def default_run(inputs: Inputs) -> Timed:
 
 def plot(runs: dict[str, Timed], file: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     figure = Figure(figsize=(7, 3.8), dpi=130, layout="constrained")
     axes = figure.subplots()
@@ -38,6 +39,8 @@ def plot(runs: dict[str, Timed], file: Path) -> None:
         )
     axes.set(xscale="log", xlabel="seconds, whole process", ylabel="mean per-class accuracy, %")
     axes.set_title(f"Caltech-101 on {allowed_cores()} CPU cores", loc="left")
+    axes.minorticks_off()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(0.12)
     axes.grid(alpha=0.3)

@@ -2,7 +2,6 @@
 
 import ctypes
 from ctypes import c_double, c_int, c_uint64, c_void_p
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,10 @@ import numpy as np
 _FLOAT, _ELKAN, _RANDOM_START = 1, 1, 0
 L1, _L2, CHI2 = 0, 1, 2  # distances
 _VLAD_BY_WORD, _VLAD_ROOT, _VLAD_NO_OVERALL_NORM = 1, 2, 4
+
+_VL = ctypes.CDLL("libvl.so.1")
+_VL.vl_dsift_new_basic.restype = _VL.vl_kmeans_new.restype = c_void_p
+_VL.vl_get_vector_comparison_function_f.restype = c_void_p
 
 
 class _DenseSift(ctypes.Structure):
@@ -28,16 +31,9 @@ class _DenseSift(ctypes.Structure):
     )
 
 
-@cache
-def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL("libvl.so.1")
-    loaded.vl_dsift_new_basic.restype = loaded.vl_kmeans_new.restype = c_void_p
-    loaded.vl_get_vector_comparison_function_f.restype = c_void_p
-    return loaded
-
-
 def _call(function: Any, *arguments: np.ndarray | int | None) -> None:
     """With arguments that are all pointers or whole numbers."""
+    _VL.vl_set_num_threads(c_uint64(0))  # as many as OpenMP now allows
     function(*(c_void_p(a.ctypes.data if isinstance(a, np.ndarray) else a) for a in arguments))
 
 
@@ -50,16 +46,16 @@ def dense_root_sift(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Descriptors and x, y of an 8-bit image, in VLFeat's fast mode."""
     pixels = grey * np.float32(1 / 255)
-    handle = c_void_p(library().vl_dsift_new_basic(*pixels.shape[::-1], step, cell))
+    handle = c_void_p(_VL.vl_dsift_new_basic(*pixels.shape[::-1], step, cell))
     try:
         state = _DenseSift.from_address(handle.value)
         state.use_flat_window = True
-        library().vl_dsift_process(handle, c_void_p(pixels.ctypes.data))
+        _VL.vl_dsift_process(handle, c_void_p(pixels.ctypes.data))
         raw = _view(state.descriptors, ctypes.c_float, state.frame_count, state.descriptor_size)
         shares = raw / np.maximum(raw.sum(1, keepdims=True), 1e-12)
         return np.sqrt(shares, out=shares), _view(state.frames, c_double, len(raw), 4)[:, :2].copy()
     finally:
-        library().vl_dsift_delete(handle)
+        _VL.vl_dsift_delete(handle)
 
 
 def k_means(points: np.ndarray, words: int, rounds: int) -> np.ndarray:
@@ -77,13 +73,13 @@ def k_means(points: np.ndarray, words: int, rounds: int) -> np.ndarray:
             ("centres", c_void_p),
         )
 
-    handle = c_void_p(library().vl_kmeans_new(_FLOAT, _L2))
+    handle = c_void_p(_VL.vl_kmeans_new(_FLOAT, _L2))
     state = Head.from_address(handle.value)
     assert (state.distance, state.most_rounds) == (_L2, 100), "VlKMeans has another layout"
     state.initialisation, state.algorithm, state.most_rounds = _RANDOM_START, _ELKAN, rounds
-    _call(library().vl_kmeans_cluster, handle.value, points, *points.shape[::-1], words)
+    _call(_VL.vl_kmeans_cluster, handle.value, points, *points.shape[::-1], words)
     centres = _view(state.centres, ctypes.c_float, words, points.shape[1]).copy()
-    library().vl_kmeans_delete(handle)
+    _VL.vl_kmeans_delete(handle)
     return centres
 
 
@@ -93,7 +89,7 @@ def vlad(points: np.ndarray, words: np.ndarray, nearest: np.ndarray) -> np.ndarr
     assignments = np.zeros((len(points), len(words)), np.float32)
     np.put_along_axis(assignments, nearest, 1, 1)
     _call(
-        library().vl_vlad_encode, vector, _FLOAT, words, *words.shape[::-1], points, len(points),
+        _VL.vl_vlad_encode, vector, _FLOAT, words, *words.shape[::-1], points, len(points),
         assignments, _VLAD_BY_WORD | _VLAD_ROOT | _VLAD_NO_OVERALL_NORM,
     )  # fmt: skip
     return vector
@@ -105,7 +101,7 @@ def fisher(
     """The gradients by means and deviations, unnormalised, with scikit-image's signs."""
     vector = np.empty(2 * means.size, np.float32)
     _call(
-        library().vl_fisher_encode, vector, _FLOAT, means, *means.shape[::-1], variances, priors,
+        _VL.vl_fisher_encode, vector, _FLOAT, means, *means.shape[::-1], variances, priors,
         points, len(points), 0,
     )  # fmt: skip
     vector[means.size :] *= -1
@@ -116,7 +112,7 @@ def distances(kind: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Between all pairs of float32 vectors, on one thread."""
     between = np.empty((len(rows), len(columns)), np.float32)
     _call(
-        library().vl_eval_vector_comparison_on_all_pairs_f, between, rows.shape[1], columns,
-        len(columns), rows, len(rows), library().vl_get_vector_comparison_function_f(kind),
+        _VL.vl_eval_vector_comparison_on_all_pairs_f, between, rows.shape[1], columns,
+        len(columns), rows, len(rows), _VL.vl_get_vector_comparison_function_f(kind),
     )  # fmt: skip
     return between
