@@ -33,7 +33,7 @@ def plot(runs: dict[str, Timed], file: Path) -> None:
     for name, run in runs.items():
         point = run.seconds, 100 * run.result["mean_class_accuracy"]
         axes.plot(*point, "o", color="grey" if name in ("classic", "library") else "tab:blue")
-        below = name in ("default", "library")  # `fast` and `classic` are close by
+        below = name in ("default", "classic")  # `fast` and `library` are close by
         axes.annotate(
             name, point, (0, -14 if below else 7), textcoords="offset points", ha="center"
         )
