@@ -20,6 +20,7 @@ from support import texture
 import gpubof
 from gpubof import IKS, BagOfFeatures, DenseSIFT, Features, Images, UserError, Vocabulary
 from gpubof.cli.settings import build_model, compose
+from gpubof.devices import PerDevice
 from gpubof.experiment.fingerprints import settings_of
 
 
@@ -158,9 +159,8 @@ def test_any_image_gives_a_whole_finite_vector(model, height, width, contrast):
 
 def test_a_costly_extractor_sees_each_training_image_once(labelled, monkeypatch):
     monkeypatch.setattr(gpubof.batches, "_FEWEST_CHUNKS", 2)
-    monkeypatch.setitem(
-        gpubof.pipeline._BATCH_ENTRIES, "cpu", 2000
-    )  # so encoding cuts other batches
+    few = PerDevice(cpu=2000, gpu=2000)  # so encoding cuts other batches
+    monkeypatch.setattr(gpubof.pipeline, "_BATCH_ENTRIES", few)
     seen = []
 
     class Counting(DenseSIFT):
@@ -184,9 +184,7 @@ def test_fisher_vectors_count_points_far_from_every_component(backend, device):
     )
     vector = model.transform(Features.of([np.add(points, (0, 0, 0, 50))], places, [(9, 9)]))[0]
     assert np.isfinite(vector).all()
-    assert vector[0] == pytest.approx(
-        0, abs=1e-4
-    )  # the lone component's share, less its prior of 1
+    assert vector[0] == pytest.approx(0, abs=1e-4)  # the lone component's share, less its prior
 
 
 class TestVocabulary:
