@@ -111,15 +111,15 @@ class BagOfFeatures(ClassifierMixin, Stage):
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Learn every stage; without labels, all but the classifier."""
         self.check_all()
-        training = replace(self.batches(images), retain=True)
+        # A copy learns, so that a fit that fails leaves this model as it was.
+        fresh, tally = clone(self), Tally()
+        training = replace(fresh.batches(images), retain=True)
         if not len(training):
             raise UserError("there are no images to fit to")
         if labels is not None:
             classes, numbers = number_classes(labels, len(training))
             training = replace(training, labels=numbers)
             self.check_problem(len(training))
-        # A copy learns, so that a fit that fails leaves this model as it was.
-        fresh, tally = clone(self), Tally()
         with self.working():
             fresh.fit_encoder(training)
             if labels is not None:
@@ -222,9 +222,9 @@ class BagOfFeatures(ClassifierMixin, Stage):
     def batches(
         self, images: Any, context: Context | None = None, on_unreadable: Handler = fail
     ) -> Batches:
-        source = self.stage("features").source(
-            images, self.max_side, self.needs_colour, on_unreadable
-        )
+        # Once fitted, an extractor can refuse a file unlike those in training.
+        extractor = vars(self).get("features_") or self.stage("features")
+        source = extractor.source(images, self.max_side, self.needs_colour, on_unreadable)
         return Batches(source, resolve_device(self.device), context or self.context())
 
     def check_problem(self, count: int) -> None:

@@ -10,7 +10,15 @@ import torch
 
 from gpubof.errors import UserError
 from gpubof.ops.grid import SIFT_SCALE
-from gpubof.ops.ragged import offsets_of, owners_of, ranks_of, starts_of, upload
+from gpubof.ops.ragged import (
+    indices_of,
+    offsets_of,
+    owners_of,
+    ranks_of,
+    rows_of,
+    starts_of,
+    upload,
+)
 from gpubof.ops.single import as_descriptors, as_tensor
 
 _PER_POINT = ("descriptors", "positions", "scales", "strengths")
@@ -185,7 +193,7 @@ class Features:
 
     def keep(self, points: torch.Tensor) -> "Features":
         """Only the points of a mask, or of ascending indices."""
-        points = points.nonzero()[:, 0] if points.dtype == torch.bool else points
+        points = indices_of(points) if points.dtype == torch.bool else points
         return self._with_points(points, torch.searchsorted(points, self.offsets), self.sizes)
 
     def part(self, images: slice) -> "Features":
@@ -211,7 +219,7 @@ class Features:
     def _with_points(
         self, points: torch.Tensor, offsets: torch.Tensor, sizes: np.ndarray
     ) -> "Features":
-        chosen = {name: getattr(self, name).index_select(0, points) for name in _PER_POINT}
+        chosen: Any = {name: rows_of(getattr(self, name), points) for name in _PER_POINT}
         return replace(self, offsets=offsets, sizes=sizes, **chosen)
 
 

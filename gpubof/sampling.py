@@ -3,7 +3,7 @@
 import torch
 
 from gpubof.batches import Batches
-from gpubof.ops.ragged import counter_hash, offsets_of, owners_of, ranks_of, upload
+from gpubof.ops.ragged import counter_hash, indices_of, offsets_of, owners_of, ranks_of, upload
 from gpubof.records import Features
 from gpubof.sources import Batch
 from gpubof.stage import Context
@@ -32,7 +32,7 @@ class _Draw:
     def __call__(self, batch: Batch) -> Features:
         features = batch.points
         values, zero = features.descriptors, features.zero
-        usable = ((values.amax(1) != zero) | (values.amin(1) != zero)).nonzero()[:, 0]
+        usable = indices_of((values.amax(1) != zero) | (values.amin(1) != zero))
         starts = torch.searchsorted(usable, features.offsets)
         counts = starts.diff()
         wanted = counts.clamp(max=self.per_image)

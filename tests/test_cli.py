@@ -300,3 +300,14 @@ def test_ctrl_c_ends_a_run_that_is_stuck_in_a_stage(folder, tmp_path):
     assert not (tmp_path / "result.json").exists()
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
+
+
+def test_every_kernel_is_loaded_before_the_stages_are_timed(folder, tmp_path):
+    """With one point an image, the warm-up's two images cannot give its usual eight words."""
+    script = "import gpubof.classify.svm as s, gpubof.cli.main as m; s.MOST_DUAL = 9; m.main()"
+    stages = "vocabulary.size=12", "selection=random", "selection.keep=0.001"
+    settings = f"data.root={folder}", "device=cpu", *stages
+    done = python("-uc", script, *settings, cwd=tmp_path, NUMBA_DEBUG_CACHE="1")
+    assert done.returncode == 0, done.stderr
+    warming, timed = done.stdout.split("sampling", 1)
+    assert "hinges" in warming and "[cache]" not in timed

@@ -85,7 +85,6 @@ def test_python_examples_run(photos, page):
     paths, names = sorted(photos.glob("*/*")), {}
     if page == "cnn.md":  # a local folder of the network's name stands in for its download
         import_module("networks").save_tiny_network("facebook/dinov2-small")
-        names = {"images": paths, "labels": [path.parent.name for path in paths]}
     for example in blocks(page, "python"):
         exec(example, names)
     if hasattr(model := names.get("model"), "classifier_"):

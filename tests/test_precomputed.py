@@ -101,6 +101,12 @@ def test_a_run_stops_at_a_file_of_another_width(finished, archives, tmp_path, pa
     assert "7 entries of float" in message
 
 
+def test_a_fitted_model_names_a_file_of_another_width(finished, tmp_path):
+    write(tmp_path / "wide.npz", descriptors=np.ones((1, 9)))
+    with pytest.raises(gpubof.UserError, match=r"wide\.npz.* 9 entries.*fitted to 7"):
+        gpubof.load(finished / "model.safetensors").predict([tmp_path / "wide.npz"])
+
+
 def test_a_run_stops_at_a_whole_file_with_wrong_contents(archives, tmp_path):
     write(archives / "a/0.npz", size=(90, 40))
     message = refusal(tmp_path / "out", f"data.root={archives}", *STAGES)

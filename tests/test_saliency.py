@@ -158,6 +158,13 @@ def test_maps_do_not_depend_on_the_batch(model, device):
         torch.testing.assert_close(found, alone, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize("error", [-2e-7, 0, 2e-7])
+def test_a_plateau_is_one_peak_however_it_rounds(error):
+    maps = torch.zeros(1, 1, 9, 9)
+    maps[..., 2, 2], maps[..., 6, 5], maps[..., 6, 6] = 1, 0.5, 0.5 + error
+    torch.testing.assert_close(itti_koch.normalise(maps), maps * (1 - 0.5) ** 2)
+
+
 def test_normalisation_promotes_a_lone_peak():
     maps = torch.zeros(1, 3, 9, 9)
     maps[0, :, 2, 2] = 8

@@ -94,7 +94,7 @@ class SVM(StreamingClassifier):
     def check_problem(
         self, kind: VectorKind, count: int, length: int, device: torch.device
     ) -> None:
-        if self._solver_for(count) == "primal":
+        if self.solver_for(count) == "primal":
             require_room(count, length)
             return
         space = kernels.space_of(self.kernel, "none", kind.non_negative, self.a, self.b)
@@ -115,7 +115,7 @@ class SVM(StreamingClassifier):
         suited = kind.normalisation if self.kernel in kernels.EUCLIDEAN else "l1"
         self.normalise_ = suited if self.normalise == "auto" else self.normalise
         self.non_negative_ = kind.non_negative
-        self.solver_ = self._solver_for(len(numbers))
+        self.solver_ = self.solver_for(len(numbers))
         blocks = self._space.blocks(batches, context.backend)
         if self.solver_ == "primal":
             stopped, limit = self._learn_primal(blocks, numbers, context), "max_primal_steps"
@@ -151,7 +151,7 @@ class SVM(StreamingClassifier):
         space = kernels.space_of(self.kernel, self.normalise_, self.non_negative_, self.a, self.b)
         return replace(space, centre=vars(self).get("centre_"))
 
-    def _solver_for(self, count: int) -> str:
+    def solver_for(self, count: int) -> str:
         if self.solver != "auto":
             return self.solver
         return "primal" if self.kernel == "linear" and count > MOST_DUAL else "dual"

@@ -27,7 +27,6 @@ def main(arguments: list[str]) -> int:
     model = load(options.model, options.device, options.backend, trusted_classes(options.trust))
     if not hasattr(model, "classifier_"):
         raise UserError(f"{options.model} was fitted without labels, and cannot predict")
-    model.features = model.features_  # fitted, it can refuse a file unlike those in training
     problems: list[UserError] = []
     paths = [
         path

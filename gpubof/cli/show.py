@@ -57,7 +57,6 @@ def main(arguments: list[str]) -> int:
 def _overridden(
     saved: "BagOfFeatures", asked: "BagOfFeatures", overrides: list[str]
 ) -> "BagOfFeatures":
-    saved.features = saved.features_  # fitted, it can refuse a file unlike those in training
     for override in overrides:
         key = override.partition("=")[0].lstrip("+~")
         if key.partition(".")[0] == "selection":

@@ -1,4 +1,4 @@
-"""PNG, TIFF and PPM files of over 8 bits a sample, which Pillow cuts short, scrambles or refuses."""
+"""PNG, TIFF and PPM of over 8 bits a sample, which Pillow cuts short, scrambles or refuses."""
 
 import struct
 from collections.abc import Callable

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import torch
 from sklearn.base import clone
 
 from gpubof.batches import Batches
+from gpubof.classify.svm import SVM
 from gpubof.data.folders import Item
 from gpubof.data.split import Protocol, Split
 from gpubof.data.workers import decoding_processes
@@ -71,10 +71,16 @@ class Evaluation:
     def warm_up(self, split: Split) -> None:
         """A tiny run, so that compiling and loading kernels is not counted in any stage."""
         few = list({item.label: item for item in split.train}.values())[:2] * 2
+        paths, labels = self._paths(few), [item.label for item in few]
         small = clone(self.model).set_params(vocabulary__size=8, vocabulary__iterations=2)
-        with suppress(UserError), warnings.catch_warnings():  # the real run says what matters
-            warnings.simplefilter("ignore")
-            small.fit(self._paths(few), [item.label for item in few]).predict(self._paths(few[:2]))
+        if isinstance(svm := small.classifier, SVM):
+            svm.solver = svm.solver_for(len(split.train))
+        # So few images may have too few points for eight words, or none that the rule keeps.
+        for simpler in ({}, {"vocabulary__size": 1}, {"selection": None}):
+            with suppress(UserError), warnings.catch_warnings():  # the real run says what matters
+                warnings.simplefilter("ignore")
+                small.set_params(**simpler).fit(paths, labels).predict(paths[:2])
+                break
         flatten(small)  # so that a stage that cannot be saved is refused before the work
         if resolve_device(small.device).type == "cuda":
             decoding_processes(torch.get_num_threads(), max(len(split.train), len(split.test)))
@@ -129,19 +135,15 @@ class Evaluation:
             raise error
         self.skipped[error.path] = error
 
-    def _batches(
-        self, paths: Sequence[str], on_unreadable: Handler, fitted: bool = False
-    ) -> Batches:
-        model = copy(self.model)
-        if fitted:  # then the extractor can refuse a file unlike those in training
-            model.features = model.features_
-        batches = model.batches(paths, self.context, on_unreadable)
+    def _batches(self, paths: Sequence[str], on_unreadable: Handler) -> Batches:
+        batches = self.model.batches(paths, self.context, on_unreadable)
         if isinstance(batches.source, Pictures):
             batches.source.read = self.cache.read_pixels
         return batches
 
     def _train(self, items: Sequence[Item]) -> bool:
         model, paths, labels = self.model, self._paths(items), np.array([i.label for i in items])
+        model.forget()
         numbers = np.unique(labels, return_inverse=True)[1]
         training = replace(self._batches(paths, fail), labels=numbers, retain=True)
         self.tally, self.predictions, self.own_items = Tally(), {}, _own(items, training)
@@ -178,7 +180,7 @@ class Evaluation:
         if not items:
             return
         model, paths, classes = self.model, self._paths(items), self.model.classes_.tolist()
-        batches = self._batches(paths, self._skip, fitted=True)
+        batches = self._batches(paths, self._skip)
         self.own_items |= _own(items, batches)
         if recording := self.cache.replay(paths, self._skip):
             classify, timer = partial(model.classify, context=self.context), self.context.timer

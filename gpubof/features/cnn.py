@@ -13,7 +13,7 @@ from gpubof.devices import PerDevice
 from gpubof.errors import BadSetting, UserError
 from gpubof.features.base import Extractor
 from gpubof.features.network import build_network, read_checkpoint, require_transformers
-from gpubof.ops.precision import full_precision
+from gpubof.ops.precision import exact_convolutions
 from gpubof.ops.ragged import upload
 from gpubof.parallel import slices
 from gpubof.records import Features, Images
@@ -67,7 +67,7 @@ class CNN(Extractor):
         strengths = descriptors.norm(dim=1)
 
         pitches = upload((images.sizes[:, ::-1] / across).astype(np.float32), device)  # x, y
-        centres = torch.arange(across, device=device) + 0.5
+        centres = torch.arange(across, device=device).float() + 0.5
         grid = torch.cartesian_prod(centres, centres).flip(1)
         return Features(
             descriptors.div_(strengths.clamp(min=1e-12)[:, None]),
@@ -94,7 +94,7 @@ class CNN(Extractor):
         mean, std = (value.to(images.device).view(3, 1, 1) for value in (self.mean_, self.std_))
         pixels = torch.cat(resized).clamp_(0, 255).div_(255).sub_(mean).div_(std)
         options = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
-        with torch.inference_mode(), torch.device(images.device), full_precision():
+        with torch.inference_mode(), torch.device(images.device), exact_convolutions(images.device):
             hidden = network(pixels, **options).last_hidden_state
         if hidden.ndim == 4:
             return hidden.permute(0, 2, 3, 1)

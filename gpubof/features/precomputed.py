@@ -103,7 +103,8 @@ class _Archives:
                 parts[index] = part
             else:
                 self.on_unreadable(part)
-        features = Features.join([*parts.values()]) if parts else None
+        found = [*parts.values()]
+        features = Features.join(found) if len(found) > 1 else next(iter(found), None)
         return Batch(np.array([*parts], np.int64), None, features)
 
 

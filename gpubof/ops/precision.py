@@ -12,12 +12,7 @@ from typing import Any
 import torch
 
 _backends: Any = torch.backends
-_SWITCHES = (
-    _backends.cuda.matmul,
-    _backends.cudnn.conv,
-    _backends.mkldnn.matmul,
-    _backends.mkldnn.conv,
-)
+_SWITCHES = _backends.cuda.matmul, _backends.mkldnn.matmul, _backends.mkldnn.conv
 _lock, _undo, _users = threading.Lock(), ExitStack(), 0
 
 
@@ -38,17 +33,29 @@ def full_precision() -> Iterator[None]:
                 _undo.close()
 
 
+@contextmanager
+def exact_convolutions(device: torch.device) -> Iterator[None]:
+    """`full_precision`, and on CUDA cuDNN's switch too, which is safe as one thread feeds a GPU."""
+    with full_precision(), ExitStack() as undo:
+        if device.type == "cuda":
+            switch = _backends.cudnn.conv
+            undo.callback(_restore, switch, switch.fp32_precision)
+            switch.fp32_precision = "ieee"
+        yield
+
+
 def _switch_off_rounding() -> None:
     settings = [(switch, switch.fp32_precision) for switch in _SWITCHES]
-    rounding = [(switch, value) for switch, value in settings if value not in ("none", "ieee")]
-    for switch, value in rounding:
+    if all(value in ("none", "ieee") for _, value in settings):
+        return
+    for switch, value in settings:
         _undo.callback(_restore, switch, value)
     # torch has an older switch too. It must agree with these, and is unreadable unless it does.
     with suppress(RuntimeError):
         if (older := torch.get_float32_matmul_precision()) != "highest":
             _undo.callback(torch.set_float32_matmul_precision, older)
             torch.set_float32_matmul_precision("highest")
-    for switch, _ in rounding:
+    for switch in _SWITCHES:
         switch.fp32_precision = "ieee"
 
 

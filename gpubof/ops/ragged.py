@@ -35,6 +35,18 @@ def ranks_of(offsets: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
     return torch.arange(len(owners), device=owners.device) - offsets[owners]
 
 
+def indices_of(mask: torch.Tensor) -> torch.Tensor:
+    """On a CPU, NumPy finds them several times sooner than torch."""
+    return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]
+
+
+def rows_of(values: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    """On a CPU, NumPy copies them sooner than torch, onto huge pages."""
+    if values.is_cpu and not values.requires_grad:
+        return torch.from_numpy(values.numpy().take(indices.numpy(force=True), 0))
+    return values.index_select(0, indices)
+
+
 def scramble(values: Integers) -> Integers:
     """A one-to-one mixing of 32-bit numbers, with MurmurHash3's constants."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):

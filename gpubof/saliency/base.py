@@ -7,7 +7,7 @@ import torch
 
 from gpubof.batches import Batches
 from gpubof.devices import PerDevice
-from gpubof.ops.precision import full_precision
+from gpubof.ops.precision import exact_convolutions
 from gpubof.parallel import slices
 from gpubof.records import Images
 from gpubof.stage import ALONE, Context, Stage
@@ -32,7 +32,6 @@ class SaliencyModel(Stage):
         raise NotImplementedError
 
 
-@full_precision()
 def by_shape(
     images: Images, shapes: np.ndarray, work: Callable[[list[int], Shape], list[torch.Tensor]]
 ) -> list[torch.Tensor]:
@@ -43,5 +42,6 @@ def by_shape(
     maps: dict[int, torch.Tensor] = {}
     for shape, members in groups.items():
         for span in slices(len(members), _PIXELS_AT_ONCE.on(images.device) // np.prod(shape)):
-            maps.update(zip(members[span], work(members[span], shape), strict=True))
+            with exact_convolutions(images.device):
+                maps.update(zip(members[span], work(members[span], shape), strict=True))
     return [maps[index] for index in range(len(images))]

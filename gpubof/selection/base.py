@@ -1,6 +1,5 @@
 from typing import Self
 
-import numpy as np
 import torch
 
 from gpubof.batches import Batches
@@ -34,8 +33,3 @@ class KeepAll(Selection):
 def quota(counts: torch.Tensor, keep: float) -> torch.Tensor:
     """The fraction `keep` of each count, rounded down, but one point of an image that has any."""
     return (counts.double() * keep + 1e-9).long().clamp(min=1).minimum(counts)
-
-
-def indices_of(mask: torch.Tensor) -> torch.Tensor:
-    """On a CPU, NumPy finds them several times sooner than torch."""
-    return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]

@@ -9,9 +9,9 @@ import torch
 
 from gpubof.ops.backends import uses_numba
 from gpubof.ops.library.ranking import best_of_each
-from gpubof.ops.ragged import offsets_of, owners_of, ranks_of
+from gpubof.ops.ragged import indices_of, offsets_of, owners_of, ranks_of
 from gpubof.records import Features
-from gpubof.selection.base import indices_of, quota
+from gpubof.selection.base import quota
 
 _SLACK = 1e-5  # widens a box, so that the points on its far edges lie inside
 

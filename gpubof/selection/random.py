@@ -9,7 +9,7 @@ from gpubof.errors import BadSetting
 from gpubof.ops.backends import uses_numba
 from gpubof.ops.ragged import shuffled
 from gpubof.records import Features, Images
-from gpubof.selection.base import Selection, indices_of, quota
+from gpubof.selection.base import Selection, quota
 from gpubof.stage import ALONE, Context
 
 
@@ -53,4 +53,4 @@ class Random(Selection):
             order = shuffled(features.offsets, len(features.descriptors), context.seed)
             kept = torch.empty_like(order, dtype=torch.bool)
             kept[order] = features.ranks() < wanted[features.owners]
-        return features.keep(indices_of(kept))
+        return features.keep(kept)

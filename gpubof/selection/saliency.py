@@ -16,7 +16,7 @@ from gpubof.records import Features, Images
 from gpubof.saliency.base import SaliencyModel
 from gpubof.saliency.itti_koch import IttiKoch
 from gpubof.saliency.pca import TwoStepPCA
-from gpubof.selection.base import Selection, indices_of, quota
+from gpubof.selection.base import Selection, quota
 from gpubof.stage import ALONE, Context
 
 MODELS: dict[str, type[SaliencyModel]] = {"pca": TwoStepPCA, "itti_koch": IttiKoch}
@@ -62,7 +62,7 @@ class Saliency(Selection):
             raise UserError(f"{type(model).__name__}.maps must give one (H, W) map an image")
         areas = quota(torch.from_numpy(images.sizes.prod(1)), self.keep).numpy()
         inside = _by_partition if uses_numba(images.device, context.backend) else _by_sorting
-        return features.keep(indices_of(inside(features, [one.float() for one in maps], areas)))
+        return features.keep(inside(features, [one.float() for one in maps], areas))
 
     def _given_model(self) -> SaliencyModel:
         return MODELS[self.model]() if isinstance(self.model, str) else self.model

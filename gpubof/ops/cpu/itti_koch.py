@@ -171,7 +171,8 @@ def _add_normalised(values: Any, weight: float, total: Any, workspace: Any) -> N
         later = maximum(load(scaled, below + 1), load(scaled, here + 1)) * right
         later = maximum(maximum(later, load(scaled, below)), load(scaled, below - 1) * left)
         value = load(scaled, here)
-        peak = where(value < maximum(maximum(earlier, LEAST_PEAK) + TIE, later), splat(0.0), 1.0)
+        needed = maximum(maximum(earlier, LEAST_PEAK) + TIE, later - TIE)
+        peak = where(value < needed, splat(0.0), 1.0)
         count, heights = count + peak, heights + peak * value
     mean = max(float_total(heights) - 1, 0.0) / max(float_total(count) - 1, 1.0)
     gain = weight * (1 - mean) ** 2

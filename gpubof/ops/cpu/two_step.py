@@ -69,7 +69,9 @@ def _smoothing(
     samples: int, length: int, long_side: int, settings: Settings
 ) -> tuple[torch.Tensor, Taps]:
     """Along one axis: from patches to samples, and from those to pixels."""
-    lengths, sigmas = torch.tensor([[length], [settings.smoothing * long_side]], device="cpu")
+    lengths, sigmas = torch.from_numpy(
+        np.array([[length], [settings.smoothing * long_side]], np.float32)
+    )
     patches = (length - settings.patch) // settings.stride + 1
     places = np.linspace(0, samples - 1, length)[:, None]
     nearest = np.minimum(places.astype(int), samples - 2) + np.arange(2)

@@ -16,6 +16,7 @@ from gpubof.parallel import slices, spread, using_threads
 _BLOCK = 64  # descriptors that meet a panel while it is in the cache
 _SHARE = 1 << 17  # distances worth a thread
 _WORTH_SKETCHING = 1 << 11  # descriptors that repay making the words' sketches
+_WIDEST = 256  # that is sketched: finding the axes takes time cubic in the width
 _PAYOFF = 4  # a pruned search saves this many times what a failed one wastes
 _MOST_PATIENCE = 32  # blocks searched in full before sketches are tried again
 
@@ -34,7 +35,7 @@ class WordSearch:
             width,
         )
         self._scoring = Scoring.of(*self._centred)
-        self._prunable = self._count > 2 * GROUP and width > AXES
+        self._prunable = self._count > 2 * GROUP and AXES < width <= _WIDEST
         self._searched = 0
 
     @cached_property

@@ -12,7 +12,7 @@ from gpubof.ops.ragged import upload
 
 CENTRES, GAPS, LEVELS = (2, 3, 4), (3, 4), 9
 FAINT = 1e-3  # of white: a map that never exceeds this holds only rounding errors
-LEAST_PEAK, TIE = 0.1, 1e-6  # of a map's range
+LEAST_PEAK, TIE = 0.1, 1e-5  # of a map's range
 
 
 def maps(colours: Sequence[torch.Tensor], shape: tuple[int, int]) -> list[torch.Tensor]:
@@ -33,8 +33,8 @@ def normalise(maps: torch.Tensor) -> torch.Tensor:
     threes = around[..., :-2].maximum(around[..., 1:-1]).maximum(around[..., 2:])
     earlier = threes[..., :-2, :].maximum(around[..., 1:-1, :-2]).clamp_(min=LEAST_PEAK)
     later = threes[..., 2:, :].maximum(around[..., 1:-1, 2:])
-    # A peak must exceed the neighbours before it, so that a plateau counts once.
-    peaks = maps.clone().ge_(earlier.add_(TIE).clamp_(min=later))
+    # A peak must exceed the neighbours before it, so that a plateau counts once, however it rounds.
+    peaks = maps.clone().ge_(earlier.add_(TIE).clamp_(min=later.sub_(TIE)))
     others = (peaks.sum((2, 3), keepdim=True) - 1).clamp_(min=1)
     mean = (peaks.mul_(maps).sum((2, 3), keepdim=True) - 1).clamp_(min=0) / others
     return maps.mul_((1 - mean).square_())
@@ -115,7 +115,8 @@ def _enlarged(maps: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
 
 @lru_cache(maxsize=256)
 def _stretch(before: int, after: int, device: torch.device) -> torch.Tensor:
-    return interpolate(torch.eye(before, device=device)[None], after, mode="linear")[0]
+    identity = torch.eye(before, dtype=torch.float32, device=device)
+    return interpolate(identity[None], after, mode="linear")[0]
 
 
 def _gabor_bank(radius: int = 3, sigma: float = 1.5, wavelength: float = 4.0) -> np.ndarray:

@@ -72,7 +72,7 @@ def _find(
     factors = extents[0, owners].float() / extent
     return Keypoints(
         in_blocks(partial(_describe, pyramid, upright), origins, frame[:, 1], extent, centres),
-        ((centres + 0.5) * factors - 0.5).flip(1),
+        ((centres.float() + 0.5) * factors - 0.5).flip(1),
         RADIUS * factors.mean(1),
         strengths[kept],
         owners,

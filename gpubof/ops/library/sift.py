@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from gpubof.devices import PerDevice
 from gpubof.ops.grid import ANGLES, CLIP, SIDE, WIDTH, DensePoints, Grid, quantise_sift
-from gpubof.ops.precision import full_precision
+from gpubof.ops.precision import exact_convolutions
 from gpubof.ops.ragged import starts_of, upload
 from gpubof.parallel import slices
 
@@ -42,17 +42,17 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
             stack = torch.stack([pixels[at : at + height * width] for at in first_pixels[images]])
             ranks = torch.arange(int(counts[images[0]]), device=device)
             places = upload(first_points[images], device)[:, None] + ranks
-            described = _describe(stack.view(-1, 1, height, width), grid)
+            with exact_convolutions(device):
+                described = _describe(stack.view(-1, 1, height, width), grid)
             for whole, values in zip(points, described, strict=True):
                 whole[places] = values
     return points
 
 
-@full_precision()
 def _describe(images: torch.Tensor, grid: Grid) -> tuple[torch.Tensor, ...]:
     window = upload(grid.window, images.device)
     taps, pitch = len(window), math.gcd(grid.step, grid.cell)  # every cell lies on this lattice
-    cells = _kornia().get_gradient_histograms(images / 255)
+    cells = _kornia().get_gradient_histograms(images.float() / 255)
     for order in (1, -1):  # down, and then across
         weights = window.view(1, 1, *(taps, 1)[::order]).repeat(ANGLES, 1, 1, 1)
         stride, padding = (pitch, 1)[::order], (taps // 2, 0)[::order]

@@ -48,8 +48,11 @@ def gaussians(
 ) -> torch.Tensor:
     """(n, samples, patches) weights along one axis, for samples from first pixel to last."""
     device = lengths.device
-    centres = torch.arange(patches, device=device) * settings.stride + (settings.patch - 1) / 2
-    places = torch.linspace(0, 1, samples, device=device) * (lengths[:, None] - 1)
+    centres = torch.arange(patches, device=device).float() * settings.stride
+    centres += (settings.patch - 1) / 2
+    places = torch.linspace(0, 1, samples, dtype=torch.float32, device=device) * (
+        lengths[:, None] - 1
+    )
     powers = ((places[..., None] - centres) / sigmas[:, None, None]).square_().mul_(-0.5)
     powers.masked_fill_(~_inside(patches, lengths, settings)[:, None], -1e30)
     # The floor keeps denormal numbers, which are slow, out of the products.
