@@ -3,8 +3,9 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -13,6 +14,8 @@ from gpubof.timing import Timer
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+_MOST_HELPERS = 4096  # they are started only as they are needed
 
 
 def allowed_cores() -> int:
@@ -89,14 +92,40 @@ def stream(
             yield result
 
 
+@cache
+def _helpers() -> Executor:
+    """Threads that stay, since starting one takes as long as a small job."""
+    return ThreadPoolExecutor(_MOST_HELPERS, initializer=_become_worker)
+
+
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=_helpers.cache_clear)
+
+
 def spread(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
     """Do jobs that release the interpreter's lock on all the threads that the caller has."""
     jobs = list(jobs)
     count = min(torch.get_num_threads(), len(jobs))
     if count <= 1:
         return [work(job) for job in jobs]
-    with worker_threads(count) as pool:
-        return list(pool.map(work, jobs))
+    waiting, results = iter(range(len(jobs))), {}
+
+    def take_turns() -> None:
+        try:
+            for index in waiting:
+                results[index] = work(jobs[index])
+        finally:
+            deque(waiting, 0)  # after a failure, the others start nothing more
+
+    with using_threads(1), torch.no_grad():
+        helping = [_helpers().submit(take_turns) for _ in range(count - 1)]
+        try:
+            take_turns()
+        finally:
+            wait(helping)
+    for helper in helping:
+        helper.result()
+    return [results[index] for index in range(len(jobs))]
 
 
 def slices(total: int, size: int) -> list[slice]:

@@ -29,7 +29,7 @@ CPU = torch.device("cpu")
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(blocks, "_ROWS", PerDevice(40, 40))
+    monkeypatch.setattr(blocks, "_ROWS", PerDevice(5, 5))  # the primal takes 40
 
 
 def objectives(weights, biases, points, labels, C):
@@ -156,16 +156,17 @@ def test_a_disk_that_fills_up_is_named(monkeypatch):
         def write(self, data):
             raise OSError(28, "No space left on device")
 
+    monkeypatch.setattr(scratch, "free_bytes", lambda device: 0)
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: io.BufferedWriter(Full()))
     with pytest.raises(UserError, match=r"No space left on device.*TMPDIR"):
         SVM(solver="primal").fit(*histograms(8, length=20))
 
 
 def test_scratch_returns_every_block_within_the_room_asked_for(device, monkeypatch):
-    monkeypatch.setattr(scratch, "free_bytes", lambda device: 100_000)  # a GPU keeps one block
+    monkeypatch.setattr(scratch, "free_bytes", lambda device: 100_000)  # one block stays in memory
     vectors = torch.from_numpy(histograms(130)[0]).to(device)
     vectors[40:80], vectors[80:120] = vectors[40:80] + 1, 0
-    parts, file = blocks.Space(Normalisation()).blocks([vectors], "auto"), io.BytesIO()
+    parts, file = blocks.Space(Normalisation()).blocks([vectors], "auto", False), io.BytesIO()
     store = scratch.Scratch(file, parts, vectors.device)
     for index in (3, 1, 0, 2):
         assert torch.equal(store[index].dense(), vectors[store.spans[index]])
@@ -174,9 +175,10 @@ def test_scratch_returns_every_block_within_the_room_asked_for(device, monkeypat
 
 KILLED = """
 import sys, torch
-from gpubof.classify.scratch import spilled
+from gpubof.classify import scratch
 from gpubof.ops.library.gram import Dense
-with spilled([Dense(torch.ones(99, 99))], torch.device("cpu")):
+scratch.free_bytes = lambda device: 0
+with scratch.spilled([Dense(torch.ones(99, 99))], torch.device("cpu")):
     print(flush=True)
     sys.stdin.read()
 """

@@ -22,18 +22,19 @@ _ENTRIES, _ROWS = PerDevice(1 << 23, 1 << 26), PerDevice(1024, 4096)
 _ROWS_STEP = 64
 
 
-def rows_in_block(length: int, device: torch.device) -> int:
-    rows = min(max(1, _ENTRIES.on(device) // length), _ROWS.on(device))
+def rows_in_block(length: int, device: torch.device, paired: bool = True) -> int:
+    """Blocks that never meet each other may be taller, which saves calls."""
+    rows = min(max(1, _ENTRIES.on(device) // length), _ROWS.on(device) * (1 if paired else 8))
     return rows - rows % _ROWS_STEP or rows
 
 
-def regroup(batches: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+def regroup(batches: Iterable[torch.Tensor], paired: bool = True) -> Iterator[torch.Tensor]:
     """The same vectors, grouped whatever the batches were. Each group overwrites the last."""
     buffer, filled = None, 0
     for batch in batches:
         if buffer is None:
             length, device = batch.shape[1], batch.device
-            buffer = large_matrix(rows_in_block(length, device), length, device)
+            buffer = large_matrix(rows_in_block(length, device, paired), length, device)
         while len(batch):
             part, batch = batch[: len(buffer) - filled], batch[len(buffer) - filled :]
             if len(part) == len(buffer):
@@ -67,8 +68,10 @@ class Space:
         values = self.normalisation(vectors)
         return Dense(values if self.centre is None else values.sub_(self.centre))
 
-    def blocks(self, batches: Iterable[torch.Tensor], backend: str) -> Iterator[Block]:
-        for vectors in regroup(batches):
+    def blocks(
+        self, batches: Iterable[torch.Tensor], backend: str, paired: bool = True
+    ) -> Iterator[Block]:
+        for vectors in regroup(batches, paired):
             block = self.block(vectors, backend)
             if not block.own_sums(PRODUCT).isfinite().all():
                 raise UserError("the training vectors contain NaN, infinity or numbers too large")

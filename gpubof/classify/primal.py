@@ -8,6 +8,8 @@ measured from the mean vector, which rids the problem of its one very steep dire
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -27,7 +29,7 @@ Result = TypeVar("Result")
 TOLERANCE = 1e-3  # of ½‖gradient‖², which bounds the way left to the minimum, over the objective
 _HISTORY = 8
 _GROUPS = 32  # of blocks; fixed, so that sums do not depend on the number of threads
-_LEAST_GROUP = 4  # each group fills a table of its own, which must be worth the trouble
+_LENGTH_A_BLOCK = 1 << 13  # each group fills a table of its own, and a long one needs more blocks
 _BIAS_ENTRY = 0.1  # the constant entry that carries the bias, beside vectors of unit length
 _NEWTON_STEPS = 20
 
@@ -41,8 +43,10 @@ class _Vectors:
 
     def __init__(self, scratch: Scratch, length: int) -> None:
         self._scratch, self._length = scratch, length
+        self._pool: Executor | None = None
         self.count = scratch.spans[-1].stop
-        self._groups = slices(len(scratch.spans), max(_LEAST_GROUP, len(scratch.spans) // _GROUPS))
+        blocks, fewest = len(scratch.spans), min(1 + length // _LENGTH_A_BLOCK, 4)
+        self._groups = slices(blocks, max(fewest, blocks // _GROUPS))
         shares = torch.ones((1, self.count), dtype=torch.float32, device=scratch.device)
         self._mean = self._weighted_sums(shares)[0] / self.count
         squares = self._each(lambda indices: [scratch[i].own_sums(PRODUCT) for i in indices])
@@ -88,12 +92,20 @@ class _Vectors:
 
     def _each(self, work: Callable[[range], Result]) -> Iterator[Result]:
         groups = [range(group.start, group.stop) for group in self._groups]
-        workers = min(torch.get_num_threads(), len(groups))
-        if self._scratch.device.type != "cpu" or workers == 1:
-            yield from map(work, groups)
+        if self._pool is None:
+            return map(work, groups)
+        return in_order(self._pool, work, groups, 2 * self._workers)
+
+    @contextmanager
+    def threaded(self) -> Iterator[None]:
+        """Passes go to threads that stay. torch has one meanwhile, as its idle ones would spin."""
+        self._workers = min(torch.get_num_threads(), len(self._groups))
+        if self._scratch.device.type != "cpu" or self._workers == 1:
+            yield
             return
-        with worker_threads(workers) as pool:
-            yield from in_order(pool, work, groups, workers)
+        with worker_threads(self._workers) as self._pool:
+            yield
+        self._pool = None
 
 
 class Primal:
@@ -129,6 +141,10 @@ class Primal:
         return best
 
     def solve(self, C: float, most_steps: int, held: np.ndarray | None = None) -> None:
+        with self._vectors.threaded():
+            self._descend(C, most_steps, held)
+
+    def _descend(self, C: float, most_steps: int, held: np.ndarray | None) -> None:
         live = torch.arange(len(self._weights), device=self._weights.device)
         signs = (live[:, None] == self._numbers).float().mul_(2).sub_(1)
         weights, losses = self._weights.clone(), 1 - signs * self._scores  # before the hinge

@@ -5,6 +5,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
@@ -12,11 +13,12 @@ import numpy as np
 import torch
 
 from gpubof.classify.blocks import Block, spans_of
-from gpubof.devices import free_bytes
+from gpubof.devices import PerDevice, free_bytes
 from gpubof.errors import UserError
 from gpubof.ops.cpu.gram import Sparse
 from gpubof.ops.library.gram import Dense
 
+_KEPT_BYTES = PerDevice(1 << 28, 1 << 62)
 _REMEDY = "Set TMPDIR to a folder with more room, or use fewer images or words."
 
 
@@ -30,20 +32,24 @@ def require_room(count: int, length: int) -> None:
         )
 
 
+def _bytes_of(block: Block) -> int:
+    return block.values.nbytes if isinstance(block, Dense) else sum(a.nbytes for a in block.arrays)
+
+
 class Scratch:
-    """Blocks in a file, but for those that half of a GPU's free memory holds."""
+    """Blocks in a file, but for the first few, which stay in the device's memory."""
 
     def __init__(self, file: IO[bytes], blocks: Iterable[Block], device: torch.device) -> None:
         self.device = device
         self._file, self._lock = file, threading.Lock()
         self._readers: list[Callable[[], Block]] = []
-        room, sizes = free_bytes(device) // 2 if device.type == "cuda" else 0, []
+        room, sizes = min(free_bytes(device) // 2, _KEPT_BYTES.on(device)), []
         for block in blocks:
             sizes.append(len(block))
-            if isinstance(block, Dense) and (room := room - block.values.nbytes) >= 0:
-                self._readers.append(partial(Dense, block.values))
-            else:
-                self._readers.append(self._put(block))
+            if isinstance(block, Sparse) and _bytes_of(block) >= 4 * block.entries:
+                block = Dense(block.dense().contiguous())
+            room -= _bytes_of(block)
+            self._readers.append(partial(replace, block) if room >= 0 else self._put(block))
         self.spans = spans_of(sizes)
 
     def __getitem__(self, index: int) -> Block:
@@ -54,10 +60,10 @@ class Scratch:
         self._readers.clear()
 
     def _put(self, block: Block) -> Callable[[], Block]:
-        if isinstance(block, Sparse) and sum(a.nbytes for a in block.arrays) < 4 * block.entries:
+        if isinstance(block, Sparse):
             readers, length = [self._write(array) for array in block.arrays], block.length
             return lambda: Sparse(readers[0](), readers[1](), readers[2](), length)
-        read = self._write(block.dense().contiguous().cpu().numpy())
+        read = self._write(block.values.contiguous().cpu().numpy())
         return lambda: Dense(torch.from_numpy(read()).to(self.device))
 
     def _write(self, array: np.ndarray) -> Callable[[], np.ndarray]:

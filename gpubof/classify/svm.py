@@ -116,7 +116,7 @@ class SVM(StreamingClassifier):
         self.normalise_ = suited if self.normalise == "auto" else self.normalise
         self.non_negative_ = kind.non_negative
         self.solver_ = self.solver_for(len(numbers))
-        blocks = self._space.blocks(batches, context.backend)
+        blocks = self._space.blocks(batches, context.backend, paired=self.solver_ == "dual")
         if self.solver_ == "primal":
             stopped, limit = self._learn_primal(blocks, numbers, context), "max_primal_steps"
         else:

@@ -6,6 +6,7 @@ descriptor for which a word off the list could still be nearer goes to the libra
 """
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from gpubof.parallel import slices, spread
 
 _WORD_LENGTH, _LONGEST = 2048, 7000  # in steps of the grid, so that scores fit in int32
 _SPARE = 2  # words on the short list beyond those asked for
-_PART = 1 << 11  # descriptors that stay in the cache between the steps
+_PART = 1 << 12  # descriptors that stay in the cache between the steps
 
 # Sums may be reordered, so that they vectorise.
 _kernel: Any = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
@@ -35,24 +36,27 @@ class WordSearch:
         self._error = errors.max()
         self._on_grid = exact.WordSearch(torch.from_numpy(rounded))
 
+    @cached_property
+    def _library(self) -> library.WordSearch:
+        return library.WordSearch(torch.from_numpy(self._words))
+
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
         values, count = descriptors.contiguous().numpy(), len(descriptors)
         indices, distances = np.empty((count, k), np.int64), np.empty((count, k), np.float32)
-        sure, short = np.empty(count, np.bool_), min(k + _SPARE, len(self._words))
+        short = min(k + _SPARE, len(self._words))
 
         def search(at: slice) -> None:
             rounded, errors = _round(values[at], self._mean, self._scale)
             listed, rough = self._on_grid(torch.from_numpy(rounded), short)
             _measure(values[at], self._words, listed.numpy(), indices[at], distances[at])
             others = (np.sqrt(rough.numpy()[:, -1]) - errors - self._error) / self._scale
-            sure[at] = others > np.sqrt(distances[at, -1])
+            doubtful = at.start + np.flatnonzero(~(others > np.sqrt(distances[at, -1])))
+            if len(doubtful):
+                again = self._library(torch.from_numpy(values[doubtful]), k)
+                indices[doubtful], distances[doubtful] = (part.numpy() for part in again)
 
         spread(search, slices(count, _PART))
-        found = torch.from_numpy(indices), torch.from_numpy(distances)
-        if len(doubtful := torch.from_numpy(np.flatnonzero(~sure))):
-            again = library.WordSearch(torch.from_numpy(self._words))(descriptors[doubtful], k)
-            found[0][doubtful], found[1][doubtful] = again
-        return found
+        return torch.from_numpy(indices), torch.from_numpy(distances)
 
 
 @_kernel
