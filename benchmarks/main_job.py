@@ -21,7 +21,9 @@ def job(inputs: Inputs) -> tuple[Path, list[str]]:
 
 @cache
 def default_run(inputs: Inputs) -> Timed:
-    return gpubof_run(*job(inputs)[1])
+    """The median of three, since a run so short can fall wholly within a machine's slow spell."""
+    runs = [gpubof_run(*job(inputs)[1]) for _ in range(inputs.size(3, 1))]
+    return sorted(runs, key=lambda done: done.seconds)[len(runs) // 2]
 
 
 def plot(runs: dict[str, Timed], file: Path) -> None:
@@ -61,8 +63,9 @@ def run(inputs: Inputs, page: Page) -> None:
     root, settings = job(inputs)
     page.heading("The main job")
     page.text(
-        f"""Caltech-101, one run each, from process start to exit, with nothing cached but compiled
-        kernels. The default's targets are {TARGET}× and {MOST_MB:,} MiB."""
+        f"""Caltech-101, from process start to exit, with nothing cached but compiled kernels. The
+        default is the median of three runs, and the others run once. Its targets are {TARGET}× and
+        {MOST_MB:,} MiB."""
     )
     page.table("run", "seconds", "against the classic", "mean per class, seed 0", "peak MiB")
     others = [*inputs.size(OTHERS, ["experiment=fast"]), *["experiment=cnn"] * inputs.cnn]
