@@ -176,7 +176,7 @@ def _draw_rule(axes: Axes, lines: list[speedup.Line], measure: str, style: int) 
     x, y, least, most = np.array([point[:4] for point in points]).T
     if lines[0].kind == speedup.NONE:
         return axes.axhline(y[0], color="#444444", linestyle="--", linewidth=1)
-    if lines[0].kind == speedup.IKS:
+    if lines[0].kind == speedup.IKS and measure == "accuracy":  # the other panels have no room
         for kept, *_, line in points:
             axes.text(
                 kept, 0.02, f"T={line.threshold}", transform=axes.get_xaxis_transform(),
