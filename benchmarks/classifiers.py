@@ -22,7 +22,7 @@ from gpubof import SVM, BagOfFeatures, Histogram, Images, NaiveBayes, Vocabulary
 from gpubof.classify import kernels
 from gpubof.classify.base import as_decisions
 from gpubof.classify.blocks import all_pair_sums
-from gpubof.parallel import allowed_cores
+from gpubof.runtime.threads import allowed_cores
 
 CLASSES = 20  # for the primal solvers
 SAMPLE = 64  # vectors, of a matrix that would take a peer minutes

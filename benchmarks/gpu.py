@@ -12,12 +12,12 @@ from main_job import job
 from page import Page
 
 from gpubof import IKS, BagOfFeatures, Context, DenseSIFT, Features, Images
+from gpubof.core.ragged import shuffled
+from gpubof.data.sources.inputs import Pictures
 from gpubof.data.workers import decoding_processes
-from gpubof.ops.library.distances import prepared, scores
-from gpubof.ops.library.representatives import settle
-from gpubof.ops.ragged import shuffled
-from gpubof.parallel import allowed_cores, slices, spread
-from gpubof.sources import Pictures
+from gpubof.ops.common.distances import prepared, scores
+from gpubof.ops.iterative_selection.reference import settle
+from gpubof.runtime.threads import allowed_cores, slices, thread_map
 
 DEVICE, THRESHOLD, ONE_SIDE = "cuda", 0.6, 260
 
@@ -92,7 +92,7 @@ def operations(model: BagOfFeatures, images: Images, peaks: tuple[float, float])
 
 def decoding(pictures: Pictures, count: int) -> Race:
     def decode(source: Pictures) -> list[int]:
-        return spread(lambda span: len(source.reader(span)()), slices(count, 23))
+        return thread_map(lambda span: len(source.reader(span)()), slices(count, 23))
 
     apart = replace(pictures, processes=allowed_cores())
     return race(partial(decode, apart), {"threads": partial(decode, pictures)}, list.__eq__)

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from gpubof.experiment.machine import hardware, versions
 from gpubof.experiment.results import read_result
-from gpubof.parallel import allowed_cores, using_threads
+from gpubof.runtime.threads import allowed_cores, using_threads
 
 Work = Callable[[], Any]
 Agree = Callable[[Any, Any], bool]  # (our answer, the peer's)

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from gpubof import Features, Images
-from gpubof.data.folders import pictures_under
+from gpubof.data.sources.folders import pictures_under
 
 Size = TypeVar("Size")
 

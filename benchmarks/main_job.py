@@ -7,7 +7,7 @@ from harness import Timed, gpubof_run, script_run
 from inputs import Inputs
 from page import Page, times
 
-from gpubof.parallel import allowed_cores
+from gpubof.runtime.threads import allowed_cores
 
 TARGET, MOST_MB = 5, 2048
 OTHERS = ("backend=library", "selection=iks", "experiment=fast", "experiment=accurate")

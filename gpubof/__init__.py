@@ -7,12 +7,13 @@ __version__ = "0.2.0"
 
 # Names are imported on first use, so that `gpubof --help` need not wait for torch.
 _EXPORTS = {
-    "pipeline": ["BagOfFeatures", "load"],
-    "sources": ["Batch", "read_image"],
-    "batches": ["Batches"],
-    "records": ["Features", "Images"],
-    "stage": ["Context", "Stage"],
-    "errors": ["BadSetting", "ResultWarning", "UnreadableImage", "UserError"],
+    "estimator": ["BagOfFeatures", "load"],
+    "data.sources.inputs": ["Batch", "read_image"],
+    "data.batches": ["Batches"],
+    "core.records": ["Features", "Images"],
+    "core.stage": ["Stage"],
+    "runtime.context": ["Context"],
+    "core.errors": ["BadSetting", "ResultWarning", "UnreadableImage", "UserError"],
     "features.base": ["Extractor"],
     "features.dense_sift": ["DenseSIFT"],
     "features.dog_sift": ["DoGSIFT"],
@@ -31,7 +32,7 @@ _EXPORTS = {
     "selection.strongest": ["Strongest"],
     "selection.supervised": ["Supervised"],
     "selection.flat_control": ["FlatRandom"],
-    "vocabulary": ["Vocabulary"],
+    "vocabulary.kmeans": ["Vocabulary"],
     "encoding.base": ["Encoder", "VectorKind"],
     "encoding.histogram": ["Histogram"],
     "encoding.soft": ["Soft"],

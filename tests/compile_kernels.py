@@ -17,9 +17,13 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from gpubof.ops.cuda import gram, representatives, resize, sift, words
-from gpubof.ops.grid import Grid
-from gpubof.ops.library.gram import Dense
+from gpubof.ops.gram import cuda as gram
+from gpubof.ops.gram.reference import Dense
+from gpubof.ops.iterative_selection import cuda as representatives
+from gpubof.ops.resize import cuda as resize
+from gpubof.ops.sift import cuda as sift
+from gpubof.ops.sift.grid import Grid
+from gpubof.ops.word_search import cuda as words
 
 target = GPUTarget("cuda", int(sys.argv[1]), 32)
 backend = make_backend(target)

@@ -8,7 +8,7 @@ from scipy.ndimage import affine_transform, gaussian_filter
 from scipy.spatial.distance import cdist
 
 from gpubof import Context, Images
-from gpubof.parallel import using_threads
+from gpubof.runtime.threads import using_threads
 
 
 class Points(NamedTuple):

@@ -129,7 +129,7 @@ def pretend():
     }
     zeros = "current_device current_stream memory_reserved memory_allocated max_memory_allocated"
     answers |= dict.fromkeys(f"{zeros} reset_peak_memory_stats empty_cache".split(), 0)
-    import_module("gpubof.pipeline")
+    import_module("gpubof.estimator")
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     torch.cuda.Event = Event

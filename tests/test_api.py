@@ -20,8 +20,8 @@ from support import texture
 import gpubof
 from gpubof import IKS, BagOfFeatures, DenseSIFT, Features, Images, UserError, Vocabulary
 from gpubof.cli.settings import build_model, compose
-from gpubof.devices import PerDevice
 from gpubof.experiment.fingerprints import settings_of
+from gpubof.runtime.devices import PerDevice
 
 
 def small(**options):
@@ -158,9 +158,9 @@ def test_any_image_gives_a_whole_finite_vector(model, height, width, contrast):
 
 
 def test_a_costly_extractor_sees_each_training_image_once(labelled, monkeypatch):
-    monkeypatch.setattr(gpubof.batches, "_FEWEST_CHUNKS", 2)
+    monkeypatch.setattr(gpubof.data.batches, "_FEWEST_CHUNKS", 2)
     few = PerDevice(cpu=2000, gpu=2000)  # so encoding cuts other batches
-    monkeypatch.setattr(gpubof.pipeline, "_BATCH_ENTRIES", few)
+    monkeypatch.setattr(gpubof.estimator, "_BATCH_ENTRIES", few)
     seen = []
 
     class Counting(DenseSIFT):

@@ -4,15 +4,15 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from gpubof.classify.blocks import rows_in_block
-from gpubof.devices import gather
+from gpubof.core.arrays import as_descriptors, as_tensor
+from gpubof.core.errors import UserError
+from gpubof.core.stage import Stage, check_is_fitted
 from gpubof.encoding.base import VectorKind
-from gpubof.errors import UserError
-from gpubof.ops.single import as_descriptors, as_tensor
-from gpubof.parallel import spread
-from gpubof.stage import ALONE, Context, Stage
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.runtime.devices import gather
+from gpubof.runtime.threads import thread_map
 
 
 def number_classes(labels: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -65,12 +65,16 @@ class Classifier(ClassifierMixin, Stage):
         """Fit to (n, D) float32 vectors and their class numbers, without changing either."""
         raise NotImplementedError
 
-    def scores(self, vectors: torch.Tensor, context: Context = ALONE) -> torch.Tensor:
+    def scores(self, vectors: torch.Tensor, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         """(n, classes); the highest wins."""
         raise NotImplementedError
 
     def fit(
-        self, vectors: Any, labels: Any, context: Context = ALONE, kind: VectorKind | None = None
+        self,
+        vectors: Any,
+        labels: Any,
+        context: Context = DEFAULT_CONTEXT,
+        kind: VectorKind | None = None,
     ) -> Self:
         vectors = _as_vectors(vectors)
         if kind is None:
@@ -190,7 +194,9 @@ class StreamingClassifier(Classifier):
             return self.scores(self._accepted(part.to(device))).cpu()
 
         parts = vectors.split(rows_in_block(vectors.shape[1], device))
-        return torch.cat(spread(score, parts) if device.type == "cpu" else list(map(score, parts)))
+        return torch.cat(
+            thread_map(score, parts) if device.type == "cpu" else list(map(score, parts))
+        )
 
     def _accepted(self, vectors: torch.Tensor) -> torch.Tensor:
         if self.refuses_negative_ and len(vectors) and (least := float(vectors.min())) < 0:

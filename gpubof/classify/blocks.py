@@ -8,12 +8,13 @@ from typing import Any
 import torch
 
 from gpubof.classify.normalise import Normalisation
-from gpubof.devices import PerDevice, large_matrix
-from gpubof.errors import UserError
-from gpubof.ops.backends import resolve_backend, uses_numba
-from gpubof.ops.cpu.gram import COLUMNS, Sparse
-from gpubof.ops.library.gram import PRODUCT, Dense, Term
-from gpubof.parallel import spread
+from gpubof.core.errors import UserError
+from gpubof.ops.backends import uses_numba
+from gpubof.ops.dispatch import choose_kernel
+from gpubof.ops.gram.cpu import COLUMNS, Sparse
+from gpubof.ops.gram.reference import PRODUCT, Dense, Term
+from gpubof.runtime.devices import PerDevice, large_matrix
+from gpubof.runtime.threads import thread_map
 
 Block = Dense | Sparse
 
@@ -85,8 +86,8 @@ def spans_of(sizes: Sequence[int]) -> list[slice]:
 def pair_sums(left: Any, right: Any, term: Term, backend: str) -> torch.Tensor:
     """Of two blocks of one kind."""
     on_gpu = isinstance(left, Dense) and left.values.is_cuda
-    if on_gpu and term != PRODUCT and resolve_backend(backend, left.values.device) == "fused":
-        from gpubof.ops.cuda import gram
+    if on_gpu and term != PRODUCT and choose_kernel("gram", left.values.device, backend) == "cuda":
+        from gpubof.ops.gram import cuda as gram
 
         return gram.pair_sums(left, right, term)
     return left.pair_sums(right, term)
@@ -108,7 +109,7 @@ def all_pair_sums(
         (first, second) for first in range(len(blocks)) for second in range(first, len(blocks))
     ]
     if isinstance(blocks[0], Sparse):
-        spread(fill, pairs)
+        thread_map(fill, pairs)
     else:  # torch uses the whole device by itself
         for pair in pairs:
             fill(pair)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpubof.classify.costs import COSTS, FOLDS, best_cost, folds_of, mean_class_accuracy
 from gpubof.classify.smo import Machine
-from gpubof.parallel import spread
+from gpubof.runtime.threads import thread_map
 
 _WORK_A_TURN = 1 << 26  # steps × points, between chances to be interrupted
 
@@ -41,6 +41,6 @@ def _solve(machines: Sequence[Machine], gram: np.ndarray, C: float, most_steps: 
     cost = C / (float(gram.diagonal().mean()) or 1.0)
     while machines and most_steps:
         steps = min(most_steps, max(1, _WORK_A_TURN // len(gram)))
-        spread(partial(Machine.solve, cost=cost, most_steps=steps), machines)
+        thread_map(partial(Machine.solve, cost=cost, most_steps=steps), machines)
         machines = [machine for machine in machines if not machine.converged]
         most_steps -= steps

@@ -6,8 +6,8 @@ import torch
 
 from gpubof.classify.blocks import Space
 from gpubof.classify.normalise import NORMALISATIONS
-from gpubof.devices import large_matrix
-from gpubof.ops.library.gram import HARMONIC, MINIMUM, PRODUCT, Term
+from gpubof.ops.gram.reference import HARMONIC, MINIMUM, PRODUCT, Term
+from gpubof.runtime.devices import large_matrix
 
 KERNELS = ("linear", "gaussian", "htrbf", "intersection", "chi2")
 EUCLIDEAN = ("linear", "gaussian")  # these suit the map that the encoder names; the others, L1

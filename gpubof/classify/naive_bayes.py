@@ -2,14 +2,14 @@ from collections.abc import Iterable
 
 import torch
 
-from gpubof import checks
 from gpubof.classify.base import StreamingClassifier
 from gpubof.classify.blocks import Space, regroup, widened
 from gpubof.classify.normalise import Normalisation
+from gpubof.core import checks
+from gpubof.core.errors import UserError
 from gpubof.encoding.base import VectorKind
-from gpubof.errors import UserError
-from gpubof.ops.precision import full_precision
-from gpubof.stage import ALONE, Context
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.runtime.precision import full_precision
 
 _RAW = Space(Normalisation())
 
@@ -62,7 +62,7 @@ class NaiveBayes(StreamingClassifier):
         self.weights_ = (likelihoods - likelihoods.mean(0)).float()
         self.log_priors_ = (numbers.bincount().double() / len(numbers)).log().float()
 
-    def scores(self, vectors: torch.Tensor, context: Context = ALONE) -> torch.Tensor:
+    def scores(self, vectors: torch.Tensor, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         table = self.prepared("table", lambda: widened(self.weights_.T))
         evidence = _RAW.block(vectors, context.backend).times(table, len(self.log_priors_))
         return (evidence + self.log_priors_).log_softmax(1)

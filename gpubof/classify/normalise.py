@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from gpubof.devices import large_matrix
-from gpubof.ops.cpu.gram import Sparse, take_roots
-from gpubof.ops.library.gram import TINY
+from gpubof.ops.gram.cpu import Sparse, take_roots
+from gpubof.ops.gram.reference import TINY
+from gpubof.runtime.devices import large_matrix
 
 
 @dataclass(frozen=True)

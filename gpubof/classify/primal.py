@@ -8,8 +8,6 @@ measured from the mean vector, which rids the problem of its one very steep dire
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
-from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -18,11 +16,11 @@ import torch
 from gpubof.classify.blocks import weighted_sums, widened
 from gpubof.classify.costs import COSTS, USUAL_COST, best_cost, folds_of, mean_class_accuracy
 from gpubof.classify.scratch import Scratch
-from gpubof.devices import require_memory
 from gpubof.ops.backends import form_of
-from gpubof.ops.library.gram import PRODUCT
-from gpubof.ops.precision import full_precision
-from gpubof.parallel import in_order, slices, worker_threads
+from gpubof.ops.gram.reference import PRODUCT
+from gpubof.runtime.devices import require_memory
+from gpubof.runtime.precision import full_precision
+from gpubof.runtime.threads import slices, thread_imap
 
 Result = TypeVar("Result")
 
@@ -43,7 +41,6 @@ class _Vectors:
 
     def __init__(self, scratch: Scratch, length: int) -> None:
         self._scratch, self._length = scratch, length
-        self._pool: Executor | None = None
         self.count = scratch.spans[-1].stop
         blocks, fewest = len(scratch.spans), min(1 + length // _LENGTH_A_BLOCK, 4)
         self._groups = slices(blocks, max(fewest, blocks // _GROUPS))
@@ -92,20 +89,7 @@ class _Vectors:
 
     def _each(self, work: Callable[[range], Result]) -> Iterator[Result]:
         groups = [range(group.start, group.stop) for group in self._groups]
-        if self._pool is None:
-            return map(work, groups)
-        return in_order(self._pool, work, groups, 2 * self._workers)
-
-    @contextmanager
-    def threaded(self) -> Iterator[None]:
-        """Passes go to threads that stay. torch has one meanwhile, as its idle ones would spin."""
-        self._workers = min(torch.get_num_threads(), len(self._groups))
-        if self._scratch.device.type != "cpu" or self._workers == 1:
-            yield
-            return
-        with worker_threads(self._workers) as self._pool:
-            yield
-        self._pool = None
+        return (thread_imap if self._scratch.device.type == "cpu" else map)(work, groups)
 
 
 class Primal:
@@ -141,10 +125,6 @@ class Primal:
         return best
 
     def solve(self, C: float, most_steps: int, held: np.ndarray | None = None) -> None:
-        with self._vectors.threaded():
-            self._descend(C, most_steps, held)
-
-    def _descend(self, C: float, most_steps: int, held: np.ndarray | None) -> None:
         live = torch.arange(len(self._weights), device=self._weights.device)
         signs = (live[:, None] == self._numbers).float().mul_(2).sub_(1)
         weights, losses = self._weights.clone(), 1 - signs * self._scores  # before the hinge
@@ -213,7 +193,7 @@ def _line_search(
 ) -> torch.Tensor:
     """Each row's best step. The slope rises in straight pieces: Newton's method, in a bracket."""
     first_slope, first_bend = _dots(weights, direction), _dots(direction, direction)
-    lengths, sums = torch.ones_like(first_slope), form_of("hinges", losses.device, backend).sums
+    lengths, sums = torch.ones_like(first_slope), form_of("hinge_sums", losses.device, backend).sums
     low, high = torch.zeros_like(lengths), torch.full_like(lengths, torch.inf)
     for _ in range(_NEWTON_STEPS):
         fall, bend = sums(losses, changes, lengths)

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from gpubof.classify.blocks import Block, spans_of
-from gpubof.devices import PerDevice, free_bytes
-from gpubof.errors import UserError
-from gpubof.ops.cpu.gram import Sparse
-from gpubof.ops.library.gram import Dense
+from gpubof.core.errors import UserError
+from gpubof.ops.gram.cpu import Sparse
+from gpubof.ops.gram.reference import Dense
+from gpubof.runtime.devices import PerDevice, free_bytes
 
 _KEPT_BYTES = PerDevice(1 << 28, 1 << 62)
 _REMEDY = "Set TMPDIR to a folder with more room, or use fewer images or words."

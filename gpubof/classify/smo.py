@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpubof.ops.cpu.simd import LANES, inlined, kernel, load, maximum, splat, store, where
+from gpubof.ops.common.simd import LANES, inlined, kernel, load, maximum, splat, store, where
 
 TOLERANCE = 1e-3
 _BARRED = np.float32(1e30)

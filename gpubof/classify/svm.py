@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gpubof import checks
 from gpubof.classify import dual, kernels
 from gpubof.classify.base import StreamingClassifier
 from gpubof.classify.blocks import (
@@ -24,13 +23,14 @@ from gpubof.classify.costs import USUAL_COST
 from gpubof.classify.normalise import NORMALISATIONS
 from gpubof.classify.primal import Primal
 from gpubof.classify.scratch import require_room, spilled
-from gpubof.devices import require_memory
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting, ResultWarning
 from gpubof.encoding.base import VectorKind
-from gpubof.errors import BadSetting, ResultWarning
-from gpubof.ops.cpu.gram import Sparse
-from gpubof.ops.library.gram import PRODUCT, Dense
-from gpubof.ops.precision import full_precision
-from gpubof.stage import ALONE, Context
+from gpubof.ops.gram.cpu import Sparse
+from gpubof.ops.gram.reference import PRODUCT, Dense
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.runtime.devices import require_memory
+from gpubof.runtime.precision import full_precision
 
 MOST_DUAL = 20_000  # a count, not a share of memory, so that every machine chooses alike
 _WORTH_PRUNING = 0.9  # the share of support vectors below which the other vectors are dropped
@@ -130,7 +130,7 @@ class SVM(StreamingClassifier):
             )
 
     @full_precision()
-    def scores(self, vectors: torch.Tensor, context: Context = ALONE) -> torch.Tensor:
+    def scores(self, vectors: torch.Tensor, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         space = self._space
         block = space.block(vectors, context.backend)
         if self.kernel == "linear":

@@ -16,7 +16,7 @@ from gpubof.cli.messages import ending_on_mistakes, print_any_name
 from gpubof.cli.overrides import is_sweep, quote_paths
 from gpubof.cli.settings import CONFIG_FOLDER, build_job, checked_settings
 from gpubof.cli.sweeps import ending_with_table, recording_failure
-from gpubof.errors import UserError
+from gpubof.core.errors import UserError
 from gpubof.experiment.results import summary
 
 log = logging.getLogger("gpubof")
@@ -40,7 +40,7 @@ def _run(config: DictConfig, folder: Path, sweep: Path | None) -> None:
     from gpubof.cli.placement import placed
     from gpubof.cli.progress import progress
     from gpubof.experiment.run import run
-    from gpubof.stage import no_progress
+    from gpubof.runtime.context import no_progress
 
     job = build_job(settings)
     with placed(job.model, HydraConfig.get().launcher, sweep):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
 
-from gpubof.errors import UserError
+from gpubof.core.errors import UserError
 
 NO_PACKAGE_LINE = "an experiment file must begin with the line: # @package _global_"
 _CONFIG_LIBRARIES = ("hydra", "omegaconf", "yaml")

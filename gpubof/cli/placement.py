@@ -12,9 +12,9 @@ import torch
 from filelock import FileLock, Timeout
 from joblib import effective_n_jobs
 
-from gpubof.devices import gpu_count
-from gpubof.parallel import allowed_cores
-from gpubof.pipeline import BagOfFeatures
+from gpubof.estimator import BagOfFeatures
+from gpubof.runtime.devices import gpu_count
+from gpubof.runtime.threads import allowed_cores
 
 
 @contextmanager

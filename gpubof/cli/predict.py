@@ -7,7 +7,7 @@ import warnings
 
 from gpubof.cli.messages import print_any_name
 from gpubof.cli.trust import add_trust_option, trusted_classes
-from gpubof.errors import UnreadableImage, UserError
+from gpubof.core.errors import UnreadableImage, UserError
 
 
 def main(arguments: list[str]) -> int:
@@ -21,8 +21,8 @@ def main(arguments: list[str]) -> int:
     add_trust_option(parser)
     options = parser.parse_intermixed_args(arguments)
 
-    from gpubof.files import write_rows
-    from gpubof.pipeline import Tally, load
+    from gpubof.estimator import Tally, load
+    from gpubof.runtime.files import write_rows
 
     model = load(options.model, options.device, options.backend, trusted_classes(options.trust))
     if not hasattr(model, "classifier_"):
@@ -53,7 +53,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _expand(given: str, suffixes: frozenset[str], problems: list[UserError]) -> list[str]:
-    from gpubof.data.folders import pictures_under
+    from gpubof.data.sources.folders import pictures_under
 
     path = os.path.expanduser(given)
     if os.path.isdir(path):

@@ -12,15 +12,15 @@ from hydra.errors import InstantiationException
 from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 
-from gpubof import checks
 from gpubof.cli.messages import NO_PACKAGE_LINE
 from gpubof.cli.overrides import quote_paths
-from gpubof.errors import BadSetting, UserError
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting, UserError
 
 if TYPE_CHECKING:
-    from gpubof.data.dataset import DataSet
+    from gpubof.data.sources.dataset import DataSet
+    from gpubof.estimator import BagOfFeatures
     from gpubof.experiment.run import Job
-    from gpubof.pipeline import BagOfFeatures
 
 Settings = dict[str, Any]
 
@@ -105,7 +105,7 @@ def _refuse_slips(settings: Settings, as_written: str) -> None:
 
 
 def build_model(settings: Settings) -> "BagOfFeatures":
-    from gpubof.pipeline import BagOfFeatures
+    from gpubof.estimator import BagOfFeatures
 
     model = BagOfFeatures(
         **{name: _build_stage(name, settings[name]) for name in _STAGES},
@@ -120,14 +120,14 @@ def build_model(settings: Settings) -> "BagOfFeatures":
 
 
 def build_data(settings: Settings) -> "DataSet":
-    from gpubof.data.dataset import DataSet
+    from gpubof.data.sources.dataset import DataSet
 
     values = {key: value for key, value in settings["data"].items() if key != "max_side"}
     return _construct("data", DataSet, values)
 
 
 def build_job(settings: Settings) -> "Job":
-    from gpubof.data.split import Protocol
+    from gpubof.data.sources.split import Protocol
     from gpubof.experiment.run import Job
 
     checks.flag("cache", settings["cache"])

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from gpubof.cli.messages import print_any_name
 from gpubof.cli.settings import build_model, compose
 from gpubof.cli.trust import add_trust_option, trusted_classes
-from gpubof.errors import UserError
+from gpubof.core.errors import UserError
 
 if TYPE_CHECKING:
-    from gpubof.pipeline import BagOfFeatures
+    from gpubof.estimator import BagOfFeatures
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 # A model's words stay valid under these, and under another selection rule.
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
     if output.exists() and output.samefile(image):
         raise UserError(f"-o {output} would overwrite the image itself")
 
-    from gpubof.pipeline import load
+    from gpubof.estimator import load
     from gpubof.report.figures import drawing, save
     from gpubof.report.inspection import inspect_image
     from gpubof.report.panels import draw_view

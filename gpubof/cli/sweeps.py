@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from gpubof.cli.messages import explain
 from gpubof.cli.settings import Settings, resolve
-from gpubof.errors import UserError
+from gpubof.core.errors import UserError
 from gpubof.experiment.results import RESULT, write_failure
 from gpubof.report.settings import flatten
 
@@ -53,8 +53,8 @@ def job_name(*, _root_: DictConfig) -> str:
 
 def job_slots() -> int:
     """How many jobs the parallel launcher runs at once: one a GPU, or else one a core."""
-    from gpubof.devices import gpu_count
-    from gpubof.parallel import allowed_cores
+    from gpubof.runtime.devices import gpu_count
+    from gpubof.runtime.threads import allowed_cores
 
     return gpu_count() or allowed_cores()
 

@@ -3,7 +3,7 @@
 import argparse
 from pkgutil import resolve_name
 
-from gpubof.errors import UserError
+from gpubof.core.errors import UserError
 
 
 def add_trust_option(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from concurrent.futures import BrokenExecutor, Executor, wait
 from functools import cache
 from typing import Any
 
-from gpubof.data.decode import Decoded, is_path, read_chunk
+from gpubof.data.decoders.read import Decoded, is_path, read_chunk
 
 SMALL_FILE = 1 << 18  # bytes
 _BUILT_IN = (".jpg", ".jpeg", ".png")  # a plugin that the user registered is not in the workers

@@ -3,12 +3,13 @@ from typing import ClassVar, Self
 
 import torch
 
-from gpubof.batches import Batches
-from gpubof.errors import UserError
-from gpubof.records import Features
-from gpubof.sampling import sample_points
-from gpubof.stage import ALONE, Context, Stage
-from gpubof.vocabulary import DEFAULT_WORDS, Vocabulary
+from gpubof.core.errors import UserError
+from gpubof.core.records import Features
+from gpubof.core.stage import Stage
+from gpubof.data.batches import Batches
+from gpubof.data.sampling import sample_points
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.vocabulary.kmeans import DEFAULT_WORDS, Vocabulary
 
 MAX_LENGTH = 1 << 24
 
@@ -31,17 +32,19 @@ class Encoder(Stage):
         """The entries of a vector; the fewest possible if the descriptors' width is not known."""
         raise NotImplementedError
 
-    def fit(self, training: Batches, vocabulary: Vocabulary, context: Context = ALONE) -> Self:
+    def fit(
+        self, training: Batches, vocabulary: Vocabulary, context: Context = DEFAULT_CONTEXT
+    ) -> Self:
         """Fit the vocabulary, in whichever space this encoder works, and keep it."""
         sample = self._sample(training, vocabulary, context)
         self.vocabulary_ = vocabulary.fit(sample.descriptors, context)
         return self
 
-    def encode(self, features: Features, context: Context = ALONE) -> torch.Tensor:
+    def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         """(images, length) float32. An image without points gives zeros."""
         raise NotImplementedError
 
-    def words(self, features: Features, context: Context = ALONE) -> torch.Tensor:
+    def words(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         """(N,) the index of each point's nearest word."""
         return self.vocabulary_.nearest(features.descriptors, 1, context)[0][:, 0]
 

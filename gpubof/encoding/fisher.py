@@ -2,14 +2,14 @@ from collections.abc import Sequence
 
 import torch
 
-from gpubof import checks
+from gpubof.core import checks
+from gpubof.core.arrays import require_like
+from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.mixture import Mixture
 from gpubof.encoding.projected import ProjectedEncoder
 from gpubof.encoding.pyramid import Pyramid
-from gpubof.ops.single import require_like
-from gpubof.records import Features
-from gpubof.stage import ALONE, Context
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class Fisher(ProjectedEncoder):
@@ -51,7 +51,7 @@ class Fisher(ProjectedEncoder):
         words, rounds = self.vocabulary_.words_, int(self.iterations)
         self.mixture_ = vars(Mixture.fit(points.descriptors, words, rounds, context.backend))
 
-    def encode(self, features: Features, context: Context = ALONE) -> torch.Tensor:
+    def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         pyramid = Pyramid(self.levels, self.weights)
         mixture = Mixture(**{key: part.to(features.device) for key, part in self.mixture_.items()})
         points = self.project(features, context).descriptors

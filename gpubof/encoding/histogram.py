@@ -2,10 +2,10 @@ from collections.abc import Sequence
 
 import torch
 
+from gpubof.core.records import Features
 from gpubof.encoding.base import Encoder
 from gpubof.encoding.pyramid import Pyramid
-from gpubof.records import Features
-from gpubof.stage import ALONE, Context
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class Histogram(Encoder):
@@ -24,7 +24,7 @@ class Histogram(Encoder):
     def length(self, words: int, width: int | None = None) -> int:
         return Pyramid(self.levels).cell_count * words
 
-    def encode(self, features: Features, context: Context = ALONE) -> torch.Tensor:
+    def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         pyramid, size = Pyramid(self.levels, self.weights), len(self.vocabulary_.words_)
         return pyramid.pool(
             features, self.words(features, context)[:, None], None, size, context.backend

@@ -2,11 +2,11 @@ from collections.abc import Sequence
 
 import torch
 
-from gpubof import checks
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting
 from gpubof.encoding.sparse import SparseEncoder
-from gpubof.errors import BadSetting
 from gpubof.ops.backends import form_of
-from gpubof.stage import Context
+from gpubof.runtime.context import Context
 
 _LEAST_RIDGE = 1e-6  # below it, float32's rounding could make a system singular
 

@@ -6,8 +6,8 @@ from typing import Self
 import torch
 
 from gpubof.ops.backends import form_of
-from gpubof.ops.library.coding import blocks
-from gpubof.ops.precision import full_precision
+from gpubof.ops.coding.reference import blocks
+from gpubof.runtime.precision import full_precision
 
 _LEAST_VARIANCE = 1e-3  # of the sample's, so that no component collapses onto repeated points
 _LEAST_POINTS = 1e-3  # keeps a component that loses all its points finite

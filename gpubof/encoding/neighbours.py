@@ -1,8 +1,8 @@
 import torch
 
-from gpubof import checks
+from gpubof.core import checks
 from gpubof.encoding.projected import ProjectedEncoder
-from gpubof.stage import Context
+from gpubof.runtime.context import Context
 
 _MAX_NEIGHBOURS = 64
 

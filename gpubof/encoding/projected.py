@@ -3,14 +3,14 @@ from typing import Self
 
 import torch
 
-from gpubof import checks
-from gpubof.batches import Batches
+from gpubof.core import checks
+from gpubof.core.records import Features
+from gpubof.data.batches import Batches
 from gpubof.encoding.base import Encoder, require_length
 from gpubof.encoding.projection import Projection
 from gpubof.encoding.pyramid import Pyramid
-from gpubof.records import Features
-from gpubof.stage import ALONE, Context
-from gpubof.vocabulary import Vocabulary
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.vocabulary.kmeans import Vocabulary
 
 _MAX_POSITIONS = 8  # beyond it, 8 bits leave too few levels for the descriptor itself
 
@@ -36,7 +36,9 @@ class ProjectedEncoder(Encoder):
         for key, most in (("whiten", 1), ("positions", _MAX_POSITIONS), ("radii", 1)):
             checks.between(key, getattr(self, key), 0, most)
 
-    def fit(self, training: Batches, vocabulary: Vocabulary, context: Context = ALONE) -> Self:
+    def fit(
+        self, training: Batches, vocabulary: Vocabulary, context: Context = DEFAULT_CONTEXT
+    ) -> Self:
         sample = self._sample(training, vocabulary, context)
         self.projection_ = None
         if self.pca or self.positions or self.radii:
@@ -53,13 +55,13 @@ class ProjectedEncoder(Encoder):
     def _learn(self, points: Features, context: Context) -> None:
         """Learn what else the code needs from the projected sample."""
 
-    def project(self, features: Features, context: Context = ALONE) -> Features:
+    def project(self, features: Features, context: Context = DEFAULT_CONTEXT) -> Features:
         """The features in the space of this encoder's words."""
         if self.projection_ is None:
             return features
         return Projection(**self.projection_).apply(features, context.backend)
 
-    def words(self, features: Features, context: Context = ALONE) -> torch.Tensor:
+    def words(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         return super().words(self.project(features, context), context)
 
     def _narrowest(self) -> int:

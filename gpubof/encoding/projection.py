@@ -5,12 +5,12 @@ from typing import Self
 
 import torch
 
-from gpubof.errors import UserError
+from gpubof.core.arrays import require_like
+from gpubof.core.errors import UserError
+from gpubof.core.records import Features
 from gpubof.ops.backends import form_of
-from gpubof.ops.library.coding import CENTRE
-from gpubof.ops.library.distances import EXACT_WIDTH, is_compact
-from gpubof.ops.single import require_like
-from gpubof.records import Features
+from gpubof.ops.coding.reference import CENTRE
+from gpubof.ops.common.distances import EXACT_WIDTH, is_compact
 
 _RIDGE = 0.01  # of the largest variance, so that whitening does not blow up noise
 _LARGEST_AXIS_ENTRY = 255  # whole numbers up to this keep 8-bit products exact in float32

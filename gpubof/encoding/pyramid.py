@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gpubof import checks
-from gpubof.errors import BadSetting, UserError
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting, UserError
+from gpubof.core.records import Features
 from gpubof.ops.backends import uses_numba
-from gpubof.records import Features
 
 MAX_LEVELS = 6
 
@@ -69,7 +69,7 @@ class Pyramid:
         """
         dtype = torch.int32 if codes is None else torch.float32
         if uses_numba(features.device, backend):
-            from gpubof.ops.cpu.pooling import pool
+            from gpubof.ops.pooling.cpu import pool
 
             if not len(words) == len(features.positions) == features.offsets[len(features)]:
                 raise UserError("the features' descriptors, positions and offsets do not agree")

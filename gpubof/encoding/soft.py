@@ -2,10 +2,10 @@ from collections.abc import Sequence
 
 import torch
 
-from gpubof import checks
+from gpubof.core import checks
+from gpubof.core.records import Features
 from gpubof.encoding.sparse import SparseEncoder
-from gpubof.records import Features
-from gpubof.stage import Context
+from gpubof.runtime.context import Context
 
 
 class Soft(SparseEncoder):

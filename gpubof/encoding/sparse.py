@@ -1,10 +1,10 @@
 import torch
 
+from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.neighbours import NeighbourEncoder
 from gpubof.encoding.pyramid import Pyramid
-from gpubof.records import Features
-from gpubof.stage import ALONE, Context
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class SparseEncoder(NeighbourEncoder):
@@ -24,7 +24,7 @@ class SparseEncoder(NeighbourEncoder):
         """(N, k) codes, from the nearest words' indices and squared distances."""
         raise NotImplementedError
 
-    def encode(self, features: Features, context: Context = ALONE) -> torch.Tensor:
+    def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         weights = [1] * (self.levels + 1) if self.weights is None else self.weights
         pyramid, size = Pyramid(self.levels, weights), len(self.vocabulary_.words_)
         points = self.project(features, context).descriptors

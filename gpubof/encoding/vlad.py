@@ -3,12 +3,12 @@ from functools import partial
 
 import torch
 
+from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.neighbours import NeighbourEncoder
 from gpubof.encoding.pyramid import Pyramid
 from gpubof.ops.backends import form_of
-from gpubof.records import Features
-from gpubof.stage import ALONE, Context
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class VLAD(NeighbourEncoder):
@@ -42,7 +42,7 @@ class VLAD(NeighbourEncoder):
     def length(self, words: int, width: int | None = None) -> int:
         return Pyramid(self.levels).cell_count * words * (width or self._narrowest())
 
-    def encode(self, features: Features, context: Context = ALONE) -> torch.Tensor:
+    def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         pyramid, words = Pyramid(self.levels, self.weights), self.vocabulary_.words_
         points = self.project(features, context).descriptors
         forms = form_of("coding", points.device, context.backend)

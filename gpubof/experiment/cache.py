@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from safetensors.torch import load, save
 
-from gpubof.batches import Batches
-from gpubof.data.decode import read_pixels
+from gpubof.core.errors import UnreadableImage
+from gpubof.core.model_file import flatten, rebuild
+from gpubof.data.batches import Batches
+from gpubof.data.decoders.read import read_pixels
 from gpubof.data.workers import SMALL_FILE
-from gpubof.errors import UnreadableImage
+from gpubof.estimator import BagOfFeatures, Encoded
 from gpubof.experiment import machine
 from gpubof.experiment.fingerprints import (
     fingerprint,
@@ -22,10 +24,8 @@ from gpubof.experiment.fingerprints import (
 )
 from gpubof.experiment.store import Store
 from gpubof.features.dense_sift import DenseSIFT
-from gpubof.model_file import flatten, rebuild
-from gpubof.pipeline import BagOfFeatures, Encoded
-from gpubof.stage import Remember, always_compute
-from gpubof.timing import STAGES
+from gpubof.runtime.context import Remember, always_compute
+from gpubof.runtime.timing import STAGES
 
 _POOLING = ("levels", "weights")  # settings that gpubof's own encoders do not learn from
 _QUICK_TO_READ = 4096  # entries of a vector past which a GPU remakes dense SIFT's as quickly

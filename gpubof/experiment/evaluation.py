@@ -11,15 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from sklearn.base import clone
 
-from gpubof.batches import Batches
 from gpubof.classify.svm import SVM
-from gpubof.data.folders import Item
-from gpubof.data.split import Protocol, Split
+from gpubof.core.errors import RefusedFile, ResultWarning, UnreadableImage, UserError
+from gpubof.core.model_file import flatten, rebuild
+from gpubof.core.stage import clone
+from gpubof.data.batches import Batches
+from gpubof.data.sources.folders import Item
+from gpubof.data.sources.inputs import Handler, Pictures, fail
+from gpubof.data.sources.split import Protocol, Split
 from gpubof.data.workers import decoding_processes
-from gpubof.devices import resolve_device
-from gpubof.errors import RefusedFile, ResultWarning, UnreadableImage, UserError
+from gpubof.estimator import BagOfFeatures, Encoded, Tally
 from gpubof.experiment.cache import Cache, NoCache
 from gpubof.experiment.fingerprints import (
     digests_of,
@@ -28,11 +30,9 @@ from gpubof.experiment.fingerprints import (
     settings_of,
     users_code,
 )
-from gpubof.model_file import flatten, rebuild
-from gpubof.parallel import stream
-from gpubof.pipeline import BagOfFeatures, Encoded, Tally
-from gpubof.sources import Handler, Pictures, fail
-from gpubof.stage import Context
+from gpubof.runtime.context import Context
+from gpubof.runtime.devices import resolve_device
+from gpubof.runtime.threads import thread_imap
 
 
 class Prediction(NamedTuple):
@@ -98,7 +98,7 @@ class Evaluation:
                 trained_on = split.train if self._train(split.train) else None
             if trained_on:
                 self._score([item for item in split.test if item not in self.predictions])
-            for others in self.context.ranks.everyones(self.skipped):
+            for others in self.context.ranks.all_gather(self.skipped):
                 self.skipped.update(others)
             if len(self.skipped) == known:
                 break
@@ -171,7 +171,7 @@ class Evaluation:
         model, ranks = self.model, self.context.ranks
         if ranks.count > 1:
             own = None if ranks.rank else flatten({name: getattr(model, name) for name in names})
-            if (packed := ranks.leaders(own)) and ranks.rank:
+            if (packed := ranks.broadcast(own)) and ranks.rank:
                 model.__dict__.update(
                     rebuild(*packed, resolve_device(model.device), foreign_classes(model))
                 )
@@ -186,7 +186,7 @@ class Evaluation:
             classify, timer = partial(model.classify, context=self.context), self.context.timer
             parts: Iterable[Encoded] = map(classify, recording[1])
             if batches.device.type == "cpu":
-                parts = stream(classify, recording[1], recording[0], timer)
+                parts = thread_imap(classify, recording[1], timer=timer)
         else:
             parts = self.cache.record(paths, model.scores_of(batches), self.skipped)
         for part in self.tally.count(parts):

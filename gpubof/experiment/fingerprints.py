@@ -13,11 +13,11 @@ from typing import Any
 import xxhash
 
 import gpubof
+from gpubof.core.stage import Stage
 from gpubof.features.cnn import CNN
-from gpubof.files import file_digest
-from gpubof.parallel import slices, spread
-from gpubof.ranks import Ranks
-from gpubof.stage import Stage
+from gpubof.runtime.files import file_digest
+from gpubof.runtime.ranks import Ranks
+from gpubof.runtime.threads import slices, thread_map
 
 _PACKAGE = Path(gpubof.__file__).parent
 _IMPORT = re.compile(r"^\s*(?:from|import)\s+([\w., ]+?)(?:\s+import\b|\s*(?:#|;|$))", re.MULTILINE)
@@ -30,7 +30,7 @@ def fingerprint(*parts: object) -> str:
 def digests_of(paths: Sequence[str], ranks: Ranks) -> dict[str, str]:
     def share() -> Iterator[list[str]]:
         own = ranks.share(paths)
-        yield from spread(lambda part: [*map(file_digest, own[part])], slices(len(own), 256))
+        yield from thread_map(lambda part: [*map(file_digest, own[part])], slices(len(own), 256))
 
     return dict(zip(paths, chain.from_iterable(ranks.merge(share())), strict=True))
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpubof.errors import UserError
-from gpubof.files import write_text
+from gpubof.core.errors import UserError
+from gpubof.runtime.files import write_text
 
 FORMAT = 1
 RESULT, FAILURE = "result.json", "failure.json"

@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpubof.data.dataset import DataSet
-from gpubof.data.manifest import COLUMNS
-from gpubof.data.split import Protocol, Split
-from gpubof.devices import resolve_device
-from gpubof.errors import ResultWarning, UserError
+from gpubof.core.errors import ResultWarning, UserError
+from gpubof.data.sources.dataset import DataSet
+from gpubof.data.sources.manifest import COLUMNS
+from gpubof.data.sources.split import Protocol, Split
+from gpubof.estimator import BagOfFeatures
 from gpubof.experiment import machine, results
 from gpubof.experiment.evaluation import Evaluation
 from gpubof.experiment.fingerprints import fingerprint
-from gpubof.files import replacing, write_csv
-from gpubof.pipeline import BagOfFeatures
-from gpubof.ranks import joined
-from gpubof.stage import Progress, no_progress
-from gpubof.timing import Timer
+from gpubof.runtime.context import Progress, no_progress
+from gpubof.runtime.devices import resolve_device
+from gpubof.runtime.files import replacing, write_csv
+from gpubof.runtime.ranks import joined
+from gpubof.runtime.timing import Timer
 
 log = logging.getLogger("gpubof")
 _WARNINGS_LOGGED = 20
@@ -74,12 +74,12 @@ def run(
             return finished
         warming = time.perf_counter()
         evaluation.warm_up(split)
-        ranks.everyones(None)  # so that no rank's compiling is counted in another's stages
+        ranks.all_gather(None)  # so that no rank's compiling is counted in another's stages
         warm_up = time.perf_counter() - warming
         with machine.watching_memory(device) as peaks, closing(evaluation.cache):
             split = evaluation.run(items, split)
         seconds = {**context.timer.seconds(), "total": time.perf_counter() - started - warm_up}
-        images_per_rank = ranks.everyones(len(evaluation.own_items & {*split.train, *split.test}))
+        images_per_rank = ranks.all_gather(len(evaluation.own_items & {*split.train, *split.test}))
     if ranks.rank:
         return None
 

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO
 
 import xxhash
 
-from gpubof import checks
-from gpubof.files import cache_folder, draft_of
+from gpubof.core import checks
+from gpubof.runtime.files import cache_folder, draft_of
 
 _LENGTH, _CHECKSUM, _BLOCK = 8, 16, 1 << 20
 _ABANDONED_SECONDS = 3600  # after which a draft that nobody writes to is a killed run's

@@ -1,10 +1,11 @@
 from typing import Any, ClassVar, Self
 
-from gpubof.batches import Batches
-from gpubof.data.decode import PICTURE_SUFFIXES
-from gpubof.records import Features, Images
-from gpubof.sources import Handler, Source, source_of
-from gpubof.stage import ALONE, Context, Stage
+from gpubof.core.records import Features, Images
+from gpubof.core.stage import Stage
+from gpubof.data.batches import Batches
+from gpubof.data.decoders.read import PICTURE_SUFFIXES
+from gpubof.data.sources.inputs import Handler, Source, source_of
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class Extractor(Stage):
@@ -19,10 +20,10 @@ class Extractor(Stage):
         """How the caller's inputs are read."""
         return source_of(images, max_side, colour, on_unreadable)
 
-    def fit(self, training: Batches, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         """Learn from batches of training images, if there is anything to learn."""
         return self
 
-    def extract(self, images: Images, context: Context = ALONE) -> Features:
+    def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
         """The features of every image, on the images' device and whatever else is in the batch."""
         raise NotImplementedError

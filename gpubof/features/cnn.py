@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
-from gpubof import checks
-from gpubof.batches import Batches
-from gpubof.devices import PerDevice
-from gpubof.errors import BadSetting, UserError
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting, UserError
+from gpubof.core.ragged import upload
+from gpubof.core.records import Features, Images
+from gpubof.data.batches import Batches
 from gpubof.features.base import Extractor
 from gpubof.features.network import build_network, read_checkpoint, require_transformers
-from gpubof.ops.precision import exact_convolutions
-from gpubof.ops.ragged import upload
-from gpubof.parallel import slices
-from gpubof.records import Features, Images
-from gpubof.stage import ALONE, Context
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.runtime.devices import PerDevice
+from gpubof.runtime.precision import exact_convolutions
+from gpubof.runtime.threads import slices
 
 _PIXELS_AT_ONCE = PerDevice(2 * 224**2, 128 * 224**2)
 _loading = threading.RLock()
@@ -48,14 +48,14 @@ class CNN(Extractor):
         if "weights_" in vars(self):  # so that a damaged model file is refused as it loads
             self._network(self.mean_.device)
 
-    def fit(self, training: Batches | None = None, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches | None = None, context: Context = DEFAULT_CONTEXT) -> Self:
         """Read the network, which the model file then holds. No image is looked at."""
         self.forget()
         self.check()
         self.config_, self.weights_, self.mean_, self.std_ = read_checkpoint(os.fspath(self.model))
         return self
 
-    def extract(self, images: Images, context: Context = ALONE) -> Features:
+    def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
         with _loading:
             if "weights_" not in vars(self):
                 self.fit()

@@ -3,16 +3,16 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from gpubof import checks
-from gpubof.devices import require_memory
-from gpubof.errors import BadSetting
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting
+from gpubof.core.ragged import owners_of, starts_of, upload
+from gpubof.core.records import SIFT_SCALE, Features, Images
 from gpubof.features.base import Extractor
 from gpubof.ops.backends import describe_batch
-from gpubof.ops.grid import SIDE, SIFT_SCALE, WIDTH, DensePoints, Grid
-from gpubof.ops.ragged import owners_of, starts_of, upload
 from gpubof.ops.resize import resize_batch
-from gpubof.records import Features, Images
-from gpubof.stage import ALONE, Context
+from gpubof.ops.sift.grid import SIDE, WIDTH, DensePoints, Grid
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.runtime.devices import require_memory
 
 _SMALLEST_SCALE, _LARGEST_SCALE = 1 / 64, 4
 _CHECKED_BYTES = 1 << 30  # asking the system costs more than a small batch's worry
@@ -60,7 +60,7 @@ class DenseSIFT(Extractor):
         self._grid()
         self._factors()
 
-    def extract(self, images: Images, context: Context = ALONE) -> Features:
+    def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
         grid, factors = self._grid(), self._factors()
         targets = (images.sizes[:, None] * factors[:, None] + 0.5).astype(np.int64)
         counts = grid.shapes(targets).prod(2) * targets.all(2)  # (images, scales)

@@ -1,5 +1,5 @@
 from gpubof.features.keypoints import KeypointSIFT
-from gpubof.ops.patches import DOG
+from gpubof.ops.keypoint_sift.geometry import DOG
 
 
 class DoGSIFT(KeypointSIFT):

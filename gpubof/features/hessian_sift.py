@@ -1,5 +1,5 @@
 from gpubof.features.keypoints import KeypointSIFT
-from gpubof.ops.patches import HESSIAN
+from gpubof.ops.keypoint_sift.geometry import HESSIAN
 
 
 class HessianSIFT(KeypointSIFT):

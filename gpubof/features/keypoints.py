@@ -4,15 +4,14 @@ from types import ModuleType
 
 import torch
 
-from gpubof import checks
-from gpubof.devices import require_memory
+from gpubof.core import checks
+from gpubof.core.records import SIFT_SCALE, Features, Images
 from gpubof.features.base import Extractor
 from gpubof.ops.backends import form_of, uses_numba
-from gpubof.ops.grid import SIFT_SCALE
-from gpubof.ops.keypoints import Keypoints
-from gpubof.ops.patches import Detector
-from gpubof.records import Features, Images
-from gpubof.stage import ALONE, Context
+from gpubof.ops.common.keypoints import Keypoints
+from gpubof.ops.keypoint_sift.geometry import Detector
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.runtime.devices import require_memory
 
 _BYTES_A_PIXEL = {"cpu": 16, "library": 48}  # the working memory of each form
 _NEVER_REFUSED = 1 << 22  # pixels
@@ -49,7 +48,7 @@ class KeypointSIFT(KeypointExtractor):
 
     _detector: Detector
 
-    def extract(self, images: Images, context: Context = ALONE) -> Features:
+    def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
         points = self._form("keypoint_sift", images, context).keypoint_sift(
             images.pixels, images.sizes, self._detector, bool(self.upright), self.max_points
         )

@@ -17,7 +17,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from gpubof.errors import UserError
+from gpubof.core.errors import UserError
 
 # A configuration's model_type -> the class of transformers that it may build
 ARCHITECTURES = {

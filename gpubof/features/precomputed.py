@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from gpubof import checks
-from gpubof.batches import Batches
-from gpubof.data.decode import is_path
-from gpubof.errors import RefusedFile, UnreadableImage, UserError
+from gpubof.core import checks
+from gpubof.core.errors import RefusedFile, UnreadableImage, UserError
+from gpubof.core.records import Features
+from gpubof.data.batches import Batches
+from gpubof.data.decoders.read import is_path
+from gpubof.data.sources.inputs import Batch, Handler, RecordSource, Source, source_of
 from gpubof.features.base import Extractor
-from gpubof.records import Features
-from gpubof.sources import Batch, Handler, Ready, Source, source_of
-from gpubof.stage import ALONE, Context
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 _REQUIRED, _OPTIONAL = ("descriptors", "positions", "size"), ("scales", "strengths")
 _Chunk = list[tuple[int, Features | UnreadableImage]]
@@ -44,18 +44,18 @@ class Precomputed(Extractor):
         self, images: Any, max_side: int | None, colour: bool, on_unreadable: Handler
     ) -> Source:
         source = source_of(images, max_side, colour, on_unreadable)
-        if isinstance(source, Ready) and isinstance(source.record, Features):
+        if isinstance(source, RecordSource) and isinstance(source.record, Features):
             return source
-        if isinstance(source, Ready) or not all(map(is_path, source.items)):
+        if isinstance(source, RecordSource) or not all(map(is_path, source.items)):
             raise UserError("features=precomputed takes the paths of .npz files, or Features")
         paths = [os.path.expanduser(path) for path in source.items]
         return _Archives(paths, self.unit, on_unreadable, getattr(self, "layout_", None))
 
-    def fit(self, training: Batches, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         """Notes the descriptors' width and type, so that a later file that differs is named."""
         if isinstance(source := training.source, _Archives):
             self.layout_ = source.standard[0]
-        elif isinstance(source, Ready) and isinstance(source.record, Features):
+        elif isinstance(source, RecordSource) and isinstance(source.record, Features):
             self.layout_ = _layout_of(source.record)
         return self
 

@@ -1,8 +1,8 @@
-from gpubof import checks
+from gpubof.core import checks
+from gpubof.core.records import Features, Images
 from gpubof.features.keypoints import KeypointExtractor, as_features
-from gpubof.ops.boxes import DIMENSIONS, UNIT, ZERO
-from gpubof.records import Features, Images
-from gpubof.stage import ALONE, Context
+from gpubof.ops.surf.filters import DIMENSIONS, UNIT, ZERO
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class SURF(KeypointExtractor):
@@ -24,7 +24,7 @@ class SURF(KeypointExtractor):
         super().check()
         checks.choice("dimensions", self.dimensions, DIMENSIONS)
 
-    def extract(self, images: Images, context: Context = ALONE) -> Features:
+    def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
         points = self._form("surf", images, context).surf(
             images.pixels, images.sizes, int(self.dimensions), bool(self.upright), self.max_points
         )

@@ -1,9 +1,9 @@
 from typing import Any
 
 from gpubof.encoding.vlad import VLAD
+from gpubof.estimator import BagOfFeatures
 from gpubof.features.cnn import CNN
-from gpubof.pipeline import BagOfFeatures
-from gpubof.vocabulary import Vocabulary
+from gpubof.vocabulary.kmeans import Vocabulary
 
 
 def cnn(**options: Any) -> BagOfFeatures:

@@ -1,10 +1,10 @@
 from typing import Any
 
 from gpubof.encoding.vlad import VLAD
+from gpubof.estimator import BagOfFeatures
 from gpubof.features.dense_sift import DenseSIFT
-from gpubof.pipeline import BagOfFeatures
 from gpubof.selection.strongest import Strongest
-from gpubof.vocabulary import Vocabulary
+from gpubof.vocabulary.kmeans import Vocabulary
 
 
 def fast(**options: Any) -> BagOfFeatures:

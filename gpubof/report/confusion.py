@@ -9,8 +9,8 @@ from statistics import fmean
 import numpy as np
 
 from gpubof.experiment.results import PREDICTIONS
-from gpubof.files import from_cell, open_csv
 from gpubof.report.runs import Run
+from gpubof.runtime.files import from_cell, open_csv
 
 _EXAMPLES = 4
 

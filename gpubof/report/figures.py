@@ -8,8 +8,8 @@ from pathlib import Path
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from gpubof.files import replacing
 from gpubof.report.formats import printable
+from gpubof.runtime.files import replacing
 
 DPI = 160
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

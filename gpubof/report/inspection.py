@@ -5,19 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from sklearn.base import clone
 
-from gpubof.batches import Batches
-from gpubof.data.decode import read_pixels
+from gpubof.core.errors import UserError
+from gpubof.core.records import Features
+from gpubof.core.stage import Stage, clone, is_learnt
+from gpubof.data.batches import Batches
+from gpubof.data.decoders.read import read_pixels
+from gpubof.data.sources.inputs import Batch
 from gpubof.encoding.pyramid import Pyramid
-from gpubof.errors import UserError
-from gpubof.pipeline import BagOfFeatures
-from gpubof.records import Features
+from gpubof.estimator import BagOfFeatures
 from gpubof.report.panels import Points, View
 from gpubof.saliency.base import SaliencyModel
 from gpubof.selection.base import KeepAll, Selection
-from gpubof.sources import Batch
-from gpubof.stage import Stage, is_learnt
 
 
 def inspect_image(model: BagOfFeatures, path: Path) -> View:

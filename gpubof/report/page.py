@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from gpubof.data.decode import read_pixels
-from gpubof.errors import UserError
+from gpubof.core.errors import UserError
+from gpubof.data.decoders.read import read_pixels
 from gpubof.report.confusion import Confusion
 from gpubof.report.figures import DPI
 from gpubof.report.formats import Table, printable

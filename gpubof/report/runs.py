@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpubof.errors import UserError
+from gpubof.core.errors import UserError
 from gpubof.experiment.results import FAILURE, RESULT, Result, read_result
 from gpubof.report.settings import flatten, natural
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from gpubof.files import replacing, write_csv, write_text
 from gpubof.report import plots
 from gpubof.report.confusion import Confusion, class_rates
 from gpubof.report.figures import drawing, save
@@ -15,6 +14,7 @@ from gpubof.report.runs import PLOTS
 from gpubof.report.speedup import Line, study, study_records, study_table
 from gpubof.report.sweep import Sweep
 from gpubof.report.table import results_records, results_table, run_records
+from gpubof.runtime.files import replacing, write_csv, write_text
 
 PAGE = "report.html"
 _PLOT_NAMES = ("speedup", "accuracy_time", "stage_times", "per_class", "confusion")

@@ -5,12 +5,13 @@ from typing import Self
 import numpy as np
 import torch
 
-from gpubof.batches import Batches
-from gpubof.devices import PerDevice
-from gpubof.ops.precision import exact_convolutions
-from gpubof.parallel import slices
-from gpubof.records import Images
-from gpubof.stage import ALONE, Context, Stage
+from gpubof.core.records import Images
+from gpubof.core.stage import Stage
+from gpubof.data.batches import Batches
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.runtime.devices import PerDevice
+from gpubof.runtime.precision import exact_convolutions
+from gpubof.runtime.threads import slices
 
 Shape = tuple[int, int]
 _PIXELS_AT_ONCE = PerDevice(1 << 16, 1 << 24)
@@ -23,11 +24,11 @@ class SaliencyModel(Stage):
     def needs_colour(self) -> bool:
         return True
 
-    def fit(self, training: Batches, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         """Learn from batches of training images, if there is anything to learn."""
         return self
 
-    def maps(self, images: Images, context: Context = ALONE) -> list[torch.Tensor]:
+    def maps(self, images: Images, context: Context = DEFAULT_CONTEXT) -> list[torch.Tensor]:
         """One finite (H, W) float32 map an image, on the images' device. Higher stands out more."""
         raise NotImplementedError
 

@@ -1,10 +1,10 @@
 import numpy as np
 import torch
 
+from gpubof.core.records import Images
 from gpubof.ops.backends import form_of
-from gpubof.records import Images
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.saliency.base import SaliencyModel, Shape, by_shape
-from gpubof.stage import ALONE, Context
 
 # Level 2, the finest that is read, as if the image were 512 pixels long. Its short side is rounded,
 # so that a batch has few shapes.
@@ -17,7 +17,7 @@ class IttiKoch(SaliencyModel):
     It is the centre-surround contrast of intensity, colour opponency and four orientations.
     """
 
-    def maps(self, images: Images, context: Context = ALONE) -> list[torch.Tensor]:
+    def maps(self, images: Images, context: Context = DEFAULT_CONTEXT) -> list[torch.Tensor]:
         form = form_of("itti_koch", images.device, context.backend)
 
         def work(indices: list[int], shape: Shape) -> list[torch.Tensor]:

@@ -3,19 +3,19 @@ from typing import Self
 
 import numpy as np
 import torch
-from sklearn.utils.validation import check_is_fitted
 
-from gpubof import checks
-from gpubof.batches import Batches
-from gpubof.devices import PerDevice
-from gpubof.errors import UserError
+from gpubof.core import checks
+from gpubof.core.errors import UserError
+from gpubof.core.ragged import counter_hash, upload
+from gpubof.core.records import Images
+from gpubof.core.stage import check_is_fitted
+from gpubof.data.batches import Batches
+from gpubof.data.sources.inputs import Batch
 from gpubof.ops.backends import form_of
-from gpubof.ops.library.two_step import Settings
-from gpubof.ops.ragged import counter_hash, upload
-from gpubof.records import Images
+from gpubof.ops.two_step_pca.reference import Settings
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.runtime.devices import PerDevice
 from gpubof.saliency.base import SaliencyModel, Shape, by_shape
-from gpubof.sources import Batch
-from gpubof.stage import ALONE, Context
 
 _TRAINING_PATCHES = 20_000
 _PADDED_TO = PerDevice(1, 32)  # a GPU wants few shapes, and so few launches
@@ -51,7 +51,7 @@ class TwoStepPCA(SaliencyModel):
         checks.integer("image_components", self.image_components, 0, self.components - 1)
         checks.between("smoothing", self.smoothing, 1e-4, 1)
 
-    def fit(self, training: Batches, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         """Keep the patches' `mean_`, (3, patch, patch), and their axes `basis_`, each alike."""
         self.check()
         per_image = -(-_TRAINING_PATCHES // len(training))
@@ -72,11 +72,11 @@ class TwoStepPCA(SaliencyModel):
         self.basis_ = axes[: self.components].float().reshape(-1, *shape)
         return self
 
-    def maps(self, images: Images, context: Context = ALONE) -> list[torch.Tensor]:
+    def maps(self, images: Images, context: Context = DEFAULT_CONTEXT) -> list[torch.Tensor]:
         self.check()
         check_is_fitted(self)
         form, basis = (
-            form_of("two_step", images.device, context.backend),
+            form_of("two_step_pca", images.device, context.backend),
             self.basis_.to(images.device),
         )
         if basis.shape[1:] != (3, self.patch, self.patch):  # kernels check no index

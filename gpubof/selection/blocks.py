@@ -7,10 +7,10 @@ points in rows of equal height, as nearly square as they can be; rows differ by 
 import numpy as np
 import torch
 
+from gpubof.core.ragged import indices_of, offsets_of, owners_of, ranks_of
+from gpubof.core.records import Features
 from gpubof.ops.backends import uses_numba
-from gpubof.ops.library.ranking import best_of_each
-from gpubof.ops.ragged import indices_of, offsets_of, owners_of, ranks_of
-from gpubof.records import Features
+from gpubof.ops.common.ranking import best_of_each
 from gpubof.selection.base import quota
 
 _SLACK = 1e-5  # widens a box, so that the points on its far edges lie inside
@@ -33,7 +33,7 @@ def best_of_blocks(
 
 
 def _fused_winners(features: Features, scores: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-    from gpubof.ops.cpu.selection import block_winners
+    from gpubof.ops.point_selection.cpu import block_winners
 
     kept = np.zeros(len(scores), np.bool_)
     columns = features.positions, scores, features.offsets, wanted

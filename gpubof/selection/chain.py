@@ -3,16 +3,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from sklearn.base import clone
-
-from gpubof.batches import Batches
-from gpubof.errors import BadSetting
-from gpubof.records import Features, Images
+from gpubof.core.errors import BadSetting
+from gpubof.core.records import Features, Images
+from gpubof.core.stage import Stage, clone
+from gpubof.data.batches import Batches
+from gpubof.data.sources.inputs import Batch
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.selection.base import Selection
 from gpubof.selection.iks import IKS
 from gpubof.selection.saliency import Saliency
-from gpubof.sources import Batch
-from gpubof.stage import ALONE, Context, Stage
 
 
 class Chain(Selection):
@@ -47,7 +46,7 @@ class Chain(Selection):
             self.rules[int(index)].set_params(**{setting: value})
         return self
 
-    def fit(self, training: Batches, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         self.check()
         self.rules_: list[Selection] = []
         for rule in self._given_rules():
@@ -56,7 +55,7 @@ class Chain(Selection):
         return self
 
     def select(
-        self, features: Features, images: Images | None = None, context: Context = ALONE
+        self, features: Features, images: Images | None = None, context: Context = DEFAULT_CONTEXT
     ) -> Features:
         self.check()
         for rule in getattr(self, "rules_", None) or self._given_rules():

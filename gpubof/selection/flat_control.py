@@ -1,15 +1,14 @@
 from typing import Self
 
-from sklearn.base import clone
-
-from gpubof.batches import Batches
-from gpubof.errors import BadSetting, UserError
-from gpubof.records import Features, Images
+from gpubof.core.errors import BadSetting, UserError
+from gpubof.core.records import Features, Images
+from gpubof.core.stage import clone
+from gpubof.data.batches import Batches
+from gpubof.data.sources.inputs import Batch
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.selection.base import Selection
 from gpubof.selection.iks import IKS
 from gpubof.selection.random import Random
-from gpubof.sources import Batch
-from gpubof.stage import ALONE, Context
 
 
 class FlatRandom(Selection):
@@ -26,7 +25,7 @@ class FlatRandom(Selection):
         if not isinstance(self.like, Selection | None):
             raise BadSetting("like", self.like, "a selection rule, or null for IKS")
 
-    def fit(self, training: Batches, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         self.check()
         rule = IKS() if self.like is None else clone(self.like)
 
@@ -43,7 +42,7 @@ class FlatRandom(Selection):
         return self
 
     def select(
-        self, features: Features, images: Images | None = None, context: Context = ALONE
+        self, features: Features, images: Images | None = None, context: Context = DEFAULT_CONTEXT
     ) -> Features:
         if not hasattr(self, "keep_"):
             raise UserError("FlatRandom learns its fraction from training images: call fit first")

@@ -1,8 +1,8 @@
-from gpubof import checks
+from gpubof.core import checks
+from gpubof.core.records import Features, Images
 from gpubof.ops.backends import select_batch
-from gpubof.records import Features, Images
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.selection.base import Selection
-from gpubof.stage import ALONE, Context
 
 
 class IKS(Selection):
@@ -19,7 +19,7 @@ class IKS(Selection):
         checks.non_negative("threshold", self.threshold)
 
     def select(
-        self, features: Features, images: Images | None = None, context: Context = ALONE
+        self, features: Features, images: Images | None = None, context: Context = DEFAULT_CONTEXT
     ) -> Features:
         self.check()
         threshold = float(self.threshold) * features.unit

@@ -1,16 +1,16 @@
 from typing import Self
 
 import torch
-from sklearn.base import clone
 
-from gpubof import checks
-from gpubof.batches import Batches
-from gpubof.errors import BadSetting
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting
+from gpubof.core.ragged import shuffled
+from gpubof.core.records import Features, Images
+from gpubof.core.stage import clone
+from gpubof.data.batches import Batches
 from gpubof.ops.backends import uses_numba
-from gpubof.ops.ragged import shuffled
-from gpubof.records import Features, Images
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.selection.base import Selection, quota
-from gpubof.stage import ALONE, Context
 
 
 class Random(Selection):
@@ -28,14 +28,14 @@ class Random(Selection):
         if not isinstance(self.like, Selection | None):
             raise BadSetting("like", self.like, "a selection rule, or null")
 
-    def fit(self, training: Batches, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         self.forget()
         if self.like is not None:
             self.like_ = clone(self.like).fit(training, context)
         return self
 
     def select(
-        self, features: Features, images: Images | None = None, context: Context = ALONE
+        self, features: Features, images: Images | None = None, context: Context = DEFAULT_CONTEXT
     ) -> Features:
         self.check()
         rule = self.like_ if hasattr(self, "like_") else self.like
@@ -44,7 +44,7 @@ class Random(Selection):
         else:
             wanted = rule.select(features, images, context).counts
         if uses_numba(features.device, context.backend):
-            from gpubof.ops.cpu.selection import shuffle_leaders
+            from gpubof.ops.point_selection.cpu import shuffle_leaders
 
             kept = wanted.new_zeros(len(features.descriptors), dtype=torch.bool)
             offsets, seed = features.offsets.contiguous().numpy(), int(context.seed)

@@ -4,20 +4,20 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import clone
 
-from gpubof import checks
-from gpubof.batches import Batches
-from gpubof.errors import BadSetting, UserError
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting, UserError
+from gpubof.core.ragged import owners_of, starts_of, upload
+from gpubof.core.records import Features, Images
+from gpubof.core.stage import clone
+from gpubof.data.batches import Batches
 from gpubof.ops.backends import uses_numba
-from gpubof.ops.library.ranking import best_first
-from gpubof.ops.ragged import owners_of, starts_of, upload
-from gpubof.records import Features, Images
+from gpubof.ops.common.ranking import best_first
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.saliency.base import SaliencyModel
 from gpubof.saliency.itti_koch import IttiKoch
 from gpubof.saliency.pca import TwoStepPCA
 from gpubof.selection.base import Selection, quota
-from gpubof.stage import ALONE, Context
 
 MODELS: dict[str, type[SaliencyModel]] = {"pca": TwoStepPCA, "itti_koch": IttiKoch}
 _SAMPLED_ABOVE = 1 << 20  # pixels
@@ -43,13 +43,13 @@ class Saliency(Selection):
             raise BadSetting("model", self.model, f"{', '.join(MODELS)} or a SaliencyModel")
         checks.fraction("keep", self.keep)
 
-    def fit(self, training: Batches, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         self.check()
         self.model_ = clone(self._given_model()).fit(training, context)
         return self
 
     def select(
-        self, features: Features, images: Images | None = None, context: Context = ALONE
+        self, features: Features, images: Images | None = None, context: Context = DEFAULT_CONTEXT
     ) -> Features:
         self.check()
         if images is None:
@@ -70,7 +70,7 @@ class Saliency(Selection):
 
 def _by_partition(features: Features, maps: list[torch.Tensor], areas: np.ndarray) -> torch.Tensor:
     """(N,) whether each point lies among the `areas[i]` highest pixels of its image i."""
-    from gpubof.ops.cpu.selection import reach_cut
+    from gpubof.ops.point_selection.cpu import reach_cut
 
     positions = features.positions.contiguous().numpy()
     kept = np.zeros(len(positions), np.bool_)

@@ -1,8 +1,8 @@
-from gpubof import checks
-from gpubof.records import Features, Images
+from gpubof.core import checks
+from gpubof.core.records import Features, Images
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.selection.base import Selection
 from gpubof.selection.blocks import best_of_blocks
-from gpubof.stage import ALONE, Context
 
 
 class Strongest(Selection):
@@ -15,7 +15,7 @@ class Strongest(Selection):
         checks.fraction("keep", self.keep)
 
     def select(
-        self, features: Features, images: Images | None = None, context: Context = ALONE
+        self, features: Features, images: Images | None = None, context: Context = DEFAULT_CONTEXT
     ) -> Features:
         self.check()
         return best_of_blocks(features, features.strengths, self.keep, context.backend)

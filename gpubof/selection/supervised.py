@@ -2,19 +2,19 @@ from dataclasses import replace
 from typing import Self
 
 import torch
-from sklearn.utils.validation import check_is_fitted
 
-from gpubof import checks
-from gpubof.batches import Batches
 from gpubof.classify.svm import SVM
+from gpubof.core import checks
+from gpubof.core.errors import UserError
+from gpubof.core.records import Features, Images
+from gpubof.core.stage import check_is_fitted
+from gpubof.data.batches import Batches
+from gpubof.data.sampling import sample_points
 from gpubof.encoding.histogram import Histogram
-from gpubof.errors import UserError
-from gpubof.records import Features, Images
-from gpubof.sampling import sample_points
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.selection.base import Selection
 from gpubof.selection.blocks import best_of_blocks
-from gpubof.stage import ALONE, Context
-from gpubof.vocabulary import Vocabulary
+from gpubof.vocabulary.kmeans import Vocabulary
 
 _SAMPLES_A_WORD, _ROUNDS = 100, 8
 
@@ -34,7 +34,7 @@ class Supervised(Selection):
         checks.fraction("keep", self.keep)
         checks.integer("words", self.words, 1, 4096)
 
-    def fit(self, training: Batches, context: Context = ALONE) -> Self:
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         self.check()
         if training.labels is None:
             raise UserError("supervised selection needs labels: call fit(images, labels)")
@@ -52,7 +52,7 @@ class Supervised(Selection):
         return self
 
     def select(
-        self, features: Features, images: Images | None = None, context: Context = ALONE
+        self, features: Features, images: Images | None = None, context: Context = DEFAULT_CONTEXT
     ) -> Features:
         self.check()
         check_is_fitted(self, "worth_")
@@ -71,4 +71,4 @@ class Supervised(Selection):
 
 def _inner(context: Context) -> Context:
     """Without the run's timer and cache: the small model's work is all part of selection."""
-    return replace(ALONE, backend=context.backend, seed=context.seed)
+    return replace(DEFAULT_CONTEXT, backend=context.backend, seed=context.seed)

@@ -1,0 +1,1 @@
+"""Records, the stage contract, errors, argument checks and the model file."""

@@ -1,0 +1,228 @@
+"""The two ragged batches that pass between stages."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpubof.core.arrays import as_descriptors, as_tensor
+from gpubof.core.errors import UserError
+from gpubof.core.ragged import (
+    indices_of,
+    offsets_of,
+    owners_of,
+    ranks_of,
+    rows_of,
+    starts_of,
+    upload,
+)
+
+SIFT_SCALE = 512.0  # a unit-length descriptor x is stored as min(255, round(512·x))
+_PER_POINT = ("descriptors", "positions", "scales", "strengths")
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """Images of any sizes, end to end on one device. Iterating gives (H, W) uint8 views."""
+
+    pixels: torch.Tensor  # flat uint8 grey values, row by row
+    sizes: np.ndarray  # (n, 2) int64 heights and widths, on the host
+    colour: torch.Tensor | None = None  # (len(pixels), 3) uint8 RGB, if a stage needs it
+
+    @classmethod
+    def of(cls, greys: Sequence[Any], colours: Sequence[Any] | None = None) -> "Images":
+        """From (H, W) uint8 tensors or arrays and, optionally, their (H, W, 3) colours."""
+        tensors = [as_tensor(grey) for grey in greys]
+        if not tensors or any(grey.ndim != 2 or grey.dtype != torch.uint8 for grey in tensors):
+            raise UserError("Images.of takes (H, W) uint8 images; gpubof.read_image makes them")
+        return cls(
+            torch.cat([grey.reshape(-1) for grey in tensors]),
+            np.array([grey.shape for grey in tensors], np.int64),
+            None if colours is None else torch.cat([as_tensor(c).reshape(-1, 3) for c in colours]),
+        )
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return starts_of(self.sizes.prod(1))
+
+    @property
+    def device(self) -> torch.device:
+        return self.pixels.device
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        return map(self.grey, range(len(self)))
+
+    def grey(self, index: int) -> torch.Tensor:
+        return self.pixels[self.starts[index] : self.starts[index + 1]].view(*self.sizes[index])
+
+    def rgb(self, index: int) -> torch.Tensor:
+        """(H, W, 3) uint8. A batch without colour repeats its grey."""
+        if self.colour is None:
+            return self.grey(index)[..., None].expand(-1, -1, 3)
+        return self.colour[self.starts[index] : self.starts[index + 1]].view(*self.sizes[index], 3)
+
+    def part(self, images: slice) -> "Images":
+        span = slice(self.starts[images.start], self.starts[images.stop])
+        colour = None if self.colour is None else self.colour[span]
+        return Images(self.pixels[span], self.sizes[images], colour)
+
+    def to(self, device: torch.device | str) -> "Images":
+        hurry = torch.device(device).type == "cuda"  # only uploads are safe without waiting
+        colour = None if self.colour is None else self.colour.to(device, non_blocking=hurry)
+        return Images(self.pixels.to(device, non_blocking=hurry), self.sizes, colour)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The points of several images, image after image. An image may have none.
+
+    Positions are x, y in pixels of the image as the pipeline sees it, with the first pixel's centre
+    at 0. A stored descriptor is `zero + unit·x` for the descriptor x that thresholds speak of.
+    """
+
+    descriptors: torch.Tensor  # (N, d) uint8 or float32
+    positions: torch.Tensor  # (N, 2) float32
+    scales: torch.Tensor  # (N,) float32: the radius, in pixels, of the region described
+    strengths: torch.Tensor  # (N,) float32: the extractor's own measure; higher is stronger
+    offsets: torch.Tensor  # (n + 1,) int64: image i has the points offsets[i]:offsets[i + 1]
+    sizes: np.ndarray  # (n, 2) int64 heights and widths, on the host
+    unit: float = 1.0
+    zero: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        descriptors: Sequence[Any],
+        positions: Sequence[Any],
+        sizes: Any,
+        scales: Sequence[Any] | None = None,
+        strengths: Sequence[Any] | None = None,
+        unit: float | None = None,
+        zero: int = 0,
+    ) -> "Features":
+        """From one array or tensor an image, and each image's height and width.
+
+        Scales default to 1, strengths to the norms, and `unit` to 1, or to SIFT's 512 for uint8.
+        """
+        sizes = np.asarray(sizes)
+        parts = [as_descriptors("descriptors", part) for part in descriptors]
+        usable = sizes.dtype.kind in "iuf" and ((sizes >= 1) & (sizes < 2**31)).all()
+        if not (parts and sizes.shape == (len(parts), 2) and usable):
+            raise UserError(
+                f"{len(parts)} sets of descriptors need as many sizes (height, width) of 1 or more"
+            )
+        parts = [part.float() if part.is_floating_point() else part for part in parts]
+        _require_alike(parts)
+        joined = torch.cat(parts)
+        counts = [len(part) for part in parts]
+
+        def column(name: str, values: Sequence[Any], *shape: int) -> torch.Tensor:
+            tensors = [as_tensor(value).to(joined.device, torch.float32) for value in values]
+            if [tuple(tensor.shape) for tensor in tensors] != [(n, *shape) for n in counts]:
+                raise UserError(f"{name} must have one entry of shape {shape} for each descriptor")
+            if not (whole := torch.cat(tensors)).isfinite().all():
+                raise UserError(f"{name} contain NaN or infinity")
+            return whole
+
+        def norms() -> torch.Tensor:
+            return (joined.float() - zero if zero else joined.float()).norm(dim=1)
+
+        ones = joined.new_ones(len(joined), dtype=torch.float32)
+        features = cls(
+            joined,
+            column("positions", positions, 2),
+            ones if scales is None else column("scales", scales),
+            norms() if strengths is None else column("strengths", strengths),
+            upload(starts_of(np.array(counts)), joined.device),
+            sizes.astype(np.int64),
+            unit or (SIFT_SCALE if joined.dtype == torch.uint8 else 1.0),
+            zero,
+        )
+        if ((features.relative_positions() - 0.5).abs() > 0.55).any():
+            raise UserError(
+                "some positions lie outside the image: they are x, y, and a size is height, width"
+            )
+        return features
+
+    @classmethod
+    def join(cls, parts: Sequence["Features"]) -> "Features":
+        """The images of several batches, in order."""
+        filled = [part for part in parts if len(part.descriptors)] or parts[:1]
+        _require_alike([part.descriptors for part in filled])
+        offsets = offsets_of(torch.cat([part.counts for part in parts]))
+        joined: Any = {name: torch.cat([getattr(p, name) for p in filled]) for name in _PER_POINT}
+        return replace(
+            filled[0], offsets=offsets, sizes=np.concatenate([p.sizes for p in parts]), **joined
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.descriptors.device
+
+    def __len__(self) -> int:
+        """The number of images."""
+        return len(self.sizes)
+
+    @property
+    def counts(self) -> torch.Tensor:
+        return self.offsets.diff()
+
+    @cached_property
+    def owners(self) -> torch.Tensor:
+        """(N,) the image of each point."""
+        return owners_of(self.offsets, len(self.descriptors))
+
+    def ranks(self) -> torch.Tensor:
+        """(N,) the place of each point within its image."""
+        return ranks_of(self.offsets, self.owners)
+
+    def relative_positions(self) -> torch.Tensor:
+        """(N, 2) x / width, y / height."""
+        extents = upload(self.sizes[:, ::-1].astype(np.float32), self.device)
+        return self.positions / extents.index_select(0, self.owners)
+
+    def unit_descriptors(self) -> torch.Tensor:
+        """(N, d) float32, with the storage's scale and zero point undone."""
+        return (self.descriptors.float() - self.zero) / self.unit
+
+    def keep(self, points: torch.Tensor) -> "Features":
+        """Only the points of a mask, or of ascending indices."""
+        points = indices_of(points) if points.dtype == torch.bool else points
+        return self._with_points(points, torch.searchsorted(points, self.offsets), self.sizes)
+
+    def part(self, images: slice) -> "Features":
+        offsets = self.offsets[images.start : images.stop + 1]
+        first, last = int(offsets[0]), int(offsets[-1])
+        points = torch.arange(first, last, device=self.device)
+        return self._with_points(points, offsets - first, self.sizes[images])
+
+    def split(self) -> list["Features"]:
+        """One record an image, as views. scikit-learn's splitters need such a list."""
+        counts = self.counts
+        columns = [getattr(self, name).split(counts.tolist()) for name in _PER_POINT]
+        spans = torch.stack([torch.zeros_like(counts), counts], 1)
+        return [
+            replace(self, offsets=span, sizes=size[None], **dict(zip(_PER_POINT, own, strict=True)))
+            for span, size, *own in zip(spans, self.sizes, *columns, strict=True)
+        ]
+
+    def to(self, device: torch.device | str) -> "Features":
+        moved = {name: getattr(self, name).to(device) for name in (*_PER_POINT, "offsets")}
+        return replace(self, **moved)
+
+    def _with_points(
+        self, points: torch.Tensor, offsets: torch.Tensor, sizes: np.ndarray
+    ) -> "Features":
+        chosen: Any = {name: rows_of(getattr(self, name), points) for name in _PER_POINT}
+        return replace(self, offsets=offsets, sizes=sizes, **chosen)
+
+
+def _require_alike(descriptors: Sequence[torch.Tensor]) -> None:
+    if len(kinds := {f"{part.shape[1]} × {part.dtype}" for part in descriptors}) > 1:
+        raise UserError(f"descriptors must all be alike, not {' and '.join(sorted(kinds))}")

@@ -1,0 +1,1 @@
+"""Files, PIL images and arrays, as 8-bit pixels."""

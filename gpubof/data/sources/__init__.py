@@ -1,0 +1,1 @@
+"""Where images come from: folders, tables, named data sets, splits and Python objects."""

@@ -1,0 +1,67 @@
+"""What the CPU kernels for keypoints share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpubof.core.ragged import starts_of
+from gpubof.ops.common.keypoints import Keypoints
+from gpubof.ops.common.simd import LANES, absolute, inlined, maximum, minimum, splat, store, where
+from gpubof.ops.sift.grid import ARCTANGENT
+from gpubof.runtime.threads import thread_map
+
+TINY = 1e-20
+
+
+def by_images(
+    find: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    pixels: torch.Tensor,
+    sizes: np.ndarray,
+    smallest_side: int,
+    width: int,
+) -> Keypoints:
+    """`find(image)` gives descriptors, and rows of x, y, radius and strength."""
+    flat, starts, shapes = pixels.contiguous().numpy(), starts_of(sizes.prod(1)), sizes.tolist()
+
+    def work(image: int) -> tuple[np.ndarray, np.ndarray]:
+        if min(shapes[image]) < smallest_side:
+            return np.empty((0, width), np.uint8), np.empty((0, 4), np.float32)
+        return find(flat[starts[image] : starts[image + 1]].reshape(shapes[image]))
+
+    descriptors, points = zip(*thread_map(work, range(len(sizes))), strict=True)
+    owners = np.repeat(np.arange(len(sizes)), [len(part) for part in points])
+    table = np.concatenate(points)
+    columns = np.concatenate(descriptors), table[:, :2], table[:, 2], table[:, 3], owners
+    return Keypoints(*(torch.from_numpy(np.ascontiguousarray(column)) for column in columns))
+
+
+def strongest_rows(peaks: np.ndarray, most: int | None) -> np.ndarray:
+    """The rows with the highest last column, in order. A tie goes to the earlier."""
+    # A positive float's bits sort as it does, and whole keys that never tie sort much faster.
+    keys = np.arange(len(peaks)) - (peaks[:, -1].view(np.int32).astype(np.int64) << 32)
+    return peaks[np.sort(keys)[:most] & 0xFFFFFFFF]
+
+
+@inlined
+def eighths(dx: Any, dy: Any) -> Any:
+    """The direction of 16 vectors, in eighths of a turn from 0 to 8."""
+    ax, ay = absolute(dx), absolute(dy)
+    t = minimum(ax, ay) / maximum(maximum(ax, ay), TINY)
+    series = splat(0.0)
+    for power in range(len(ARCTANGENT) - 1, -1, -1):
+        series = series * (t * t) + ARCTANGENT[power]
+    angle = t + (t - t * t * t) * series
+    angle = where(ay > ax, splat(2.0) - angle, angle)
+    angle = where(dx < 0.0, splat(4.0) - angle, angle)
+    return where(dy < 0.0, splat(8.0) - angle, angle)
+
+
+@inlined
+def sum_lanes(values: Any, scratch: Any) -> float:
+    store(scratch, 0, values)
+    result = 0.0
+    for lane in range(LANES):
+        result += scratch[lane]
+    return result

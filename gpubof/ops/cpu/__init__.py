@@ -1,1 +1,0 @@
-"""The `fused` backend on a CPU: Numba kernels that release the interpreter's lock."""

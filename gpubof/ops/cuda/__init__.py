@@ -1,1 +1,0 @@
-"""The `fused` backend on CUDA: Triton kernels over ragged batches."""

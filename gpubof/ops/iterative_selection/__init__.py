@@ -1,0 +1,1 @@
+"""The iterative_selection operation."""

@@ -1,0 +1,1 @@
+"""The itti_koch operation."""

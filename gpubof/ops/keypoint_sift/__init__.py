@@ -1,0 +1,1 @@
+"""The keypoint_sift operation."""

@@ -1,1 +1,0 @@
-"""The `library` backend: the reference, which runs wherever torch does."""

@@ -1,0 +1,1 @@
+"""The point_selection operation."""

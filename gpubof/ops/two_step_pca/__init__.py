@@ -1,0 +1,1 @@
+"""The two_step_pca operation."""

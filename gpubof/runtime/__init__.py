@@ -1,0 +1,1 @@
+"""Devices, threads, ranks, timing and atomic files."""

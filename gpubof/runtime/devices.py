@@ -1,0 +1,96 @@
+"""Choosing a device, sizing work for it, and asking how much memory it has."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import torch
+
+from gpubof.core.errors import BadSetting, UserError
+
+
+class PerDevice(NamedTuple):
+    """How much work to take at once: what suits a CPU's cache, and what fills a GPU."""
+
+    cpu: int
+    gpu: int
+
+    def on(self, device: torch.device) -> int:
+        return self.cpu if device.type == "cpu" else self.gpu
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    name = str(device)
+    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
+        raise BadSetting("device", device, "one of auto, cpu, cuda, cuda:N")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    count = gpu_count()
+    index = int(name.partition(":")[2] or (torch.cuda.current_device() if count else 0))
+    if index >= count:
+        raise UserError(
+            f"device={name} is not available: torch {torch.__version__} sees {count} CUDA devices. "
+            "Use device=cpu or device=auto."
+        )
+    return torch.device("cuda", index)
+
+
+def free_bytes(device: torch.device) -> int:
+    """Memory that this process could still use."""
+    if device.type == "cuda":
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + unused
+    free, process = psutil.virtual_memory().available, psutil.Process()
+    if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        free = min(free, cap - process.memory_info().vms)
+    if cap := _control_group_cap():
+        free = min(free, cap - process.memory_info().rss)
+    return free
+
+
+@cache
+def _control_group_cap() -> int | None:
+    """The limit that Slurm or a container sets, which the system's own figures do not show."""
+    membership, root = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+    own = re.search(r"^0::/(.*)", membership.read_text(), re.M) if membership.exists() else None
+    groups = [Path(own[1]), *Path(own[1]).parents] if own else []
+    files = [root / group / "memory.max" for group in groups]
+    texts = [file.read_text().strip() for file in files if file.exists()]
+    return min((int(text) for text in texts if text.isdigit()), default=None)
+
+
+def require_memory(what: str, size: float, device: torch.device, remedy: str) -> None:
+    """Refuse at once what would otherwise run out of memory late."""
+    if size > (free := free_bytes(device)):
+        raise UserError(
+            f"{what} would need {size / 2**30:.1f} GiB of memory, and {device} has "
+            f"{free / 2**30:.1f} GiB free. {remedy}"
+        )
+
+
+def large_matrix(rows: int, columns: int, device: torch.device) -> torch.Tensor:
+    """Uninitialised float32. NumPy asks for huge pages, which are several times quicker to fill."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty((rows, columns), np.float32))
+    return torch.empty((rows, columns), dtype=torch.float32, device=device)
+
+
+def gather(
+    parts: Iterable[torch.Tensor], count: int, width: int, device: torch.device
+) -> torch.Tensor:
+    """The rows of consecutive batches as one (count, width) tensor, with no second copy."""
+    remedy = "Use fewer images at a time, or shorter vectors."
+    require_memory(f"{count:,} vectors of {width:,} entries", 4 * count * width, device, remedy)
+    values, filled = large_matrix(count, width, device), 0
+    for part in parts:
+        values[filled : filled + len(part)] = part
+        filled += len(part)
+    return values

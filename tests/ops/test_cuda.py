@@ -1,0 +1,207 @@
+"""What can be shown of the CUDA path on any machine. `test_ops.py` runs the kernels."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from support import REPOSITORY, python
+
+from gpubof import (
+    IKS,
+    BagOfFeatures,
+    Context,
+    Images,
+    UnreadableImage,
+    UserError,
+    Vocabulary,
+    read_image,
+)
+from gpubof.data import batches, workers
+from gpubof.data.batches import Shrinking, plan
+from gpubof.data.sources import inputs as sources
+from gpubof.data.sources.inputs import Batch
+from gpubof.ops.dispatch import resolve_backend
+from gpubof.runtime.timing import Timer
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.parametrize(("capability", "shared_kib"), [(80, 163), (86, 99), (90, 227)])
+def test_kernels_compile_once_for_all_sizes(capability, shared_kib):
+    pytest.importorskip("triton")
+    done = python(REPOSITORY / "tests/compile_kernels.py", capability, TRITON_INTERPRET="0")
+    assert done.returncode == 0, done.stderr
+    shared = json.loads(done.stdout)
+    # Variants come only from two widths, first or later neighbours, and three kinds of term.
+    counts = {name: len(variants) for name, variants in shared.items()}
+    assert counts == {
+        "_pool_cells": 1,
+        "_describe": 1,
+        "_nearest": 4,
+        "_select": 2,
+        "_resize": 1,
+        "_pair_sums": 3,
+    }
+    most_shared, most_spilled = np.concatenate(list(shared.values())).max(0)
+    assert most_shared <= shared_kib * 1024
+    assert most_spilled <= 256
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the same tests run on the real one")
+def test_no_tensor_is_on_the_wrong_device_of_a_pretend_gpu():
+    files = (
+        "tests/test_stages.py",
+        "tests/ops/test_ops.py",
+        "tests/cli/test_cli.py",
+        "tests/ops/test_cuda.py",
+    )
+    chosen = "(cuda and (learns_easy or saved_model or library)) or result_keeps or cpus"
+    options = (
+        "-p",
+        "pretend_cuda",
+        "-v",
+        "--tb=short",
+        "-k",
+        f"({chosen}) and not (fused or turing or out_of_memory)",
+    )
+    done = python("-m", "pytest", *files, *options, cwd=REPOSITORY)
+    assert done.returncode == 0, done.stdout[-5000:]
+    passed = Counter(re.findall(r"^(\S+?)::.* PASSED", done.stdout, re.M))
+    assert set(passed) == set(files) and min(passed[files[0]], passed[files[1]]) > 20
+
+
+def test_turing_is_routed_to_the_library(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    assert resolve_backend("auto", torch.device("cuda")).name == "library"
+    with pytest.raises(UserError, match=r"compute capability 8\.0"):
+        resolve_backend("fused", torch.device("cuda"))
+
+
+def test_a_missing_gpu_is_an_error(labelled):
+    with pytest.raises(UserError, match="device=cuda:63 is not available"):
+        BagOfFeatures(device="cuda:63").fit(*labelled)
+
+
+def test_batches_are_sized_by_pixels_and_count():
+    spans = plan(np.array([4, 4, 4, 30, 1, 1, 1, 1]), most_weight=10, most_items=3)
+    assert [(span.start, span.stop) for span in spans] == [(0, 2), (2, 3), (3, 4), (4, 7), (7, 8)]
+
+
+def test_batches_shrink_until_they_fit(labelled):
+    greys = [read_image(image) for image in labelled[0]]
+
+    def sums(batch, most=5):
+        if len(batch) > most:
+            raise torch.OutOfMemoryError
+        return [
+            (index, int(grey.sum()))
+            for index, grey in zip(batch.indices, batch.images, strict=True)
+        ]
+
+    batch = Batch(np.arange(24), Images.of(greys))
+    found = [pair for part in Shrinking(sums)(batch) for pair in part]
+    assert found == [(index, int(grey.sum())) for index, grey in enumerate(greys)]
+    with pytest.raises(torch.OutOfMemoryError):
+        list(Shrinking(lambda batch: sums(batch, most=0))(batch))
+
+
+def test_the_gpus_way_of_streaming_gives_the_same_vectors(labelled, monkeypatch):
+    """Decoding threads, joined chunks and records that are already in place, all on CPU tensors."""
+    model = BagOfFeatures(selection=IKS(0.4), vocabulary=Vocabulary(16), device="cpu")
+    expected = model.fit(labelled[0]).transform(labelled[0])
+    monkeypatch.setattr(batches.Batches, "_on_cpu", batches.Batches._on_gpu)
+    monkeypatch.setattr(batches, "_GPU_PIXELS", 100_000)
+    model.fit(labelled[0])
+    for images in (labelled[0], Images.of([read_image(image) for image in labelled[0]])):
+        np.testing.assert_array_equal(model.transform(images), expected)
+
+
+def test_decoding_in_processes_gives_the_same_vectors(folder, tmp_path, monkeypatch):
+    model, paths = (
+        BagOfFeatures(vocabulary=Vocabulary(16), device="cpu"),
+        sorted(folder.glob("*/*")),
+    )
+    expected = model.fit(paths).transform(paths)
+    monkeypatch.setattr(batches.Batches, "_on_cpu", batches.Batches._on_gpu)
+    monkeypatch.setattr(workers, "_FEWEST_IMAGES", 1)
+    monkeypatch.setattr(workers, "_FEWEST_CORES", 1)
+    monkeypatch.setattr(sources, "read_chunk", None)  # so this process cannot have decoded them
+    np.testing.assert_array_equal(model.set_params(threads=2).transform(paths), expected)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bad.png").write_text("text")
+    with pytest.raises(UnreadableImage, match=r"bad\.png is not a picture"):
+        model.transform(["bad.png"])
+
+
+def test_stage_times_come_from_device_events(monkeypatch):
+    clock = SimpleNamespace(ms=0)
+
+    class Event:
+        def __init__(self, enable_timing):
+            self.query, self.synchronize = lambda: True, lambda: None
+
+        def record(self, stream):
+            self.ms = clock.ms
+
+        def elapsed_time(self, later):
+            return later.ms - self.ms
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: None)
+    timer = Timer(torch.device("cuda"))
+    for _ in range(500):
+        with timer.stage("pool"):
+            clock.ms += 1
+            with timer.stage("assign"):
+                clock.ms += 6
+            clock.ms += 1
+        clock.ms += 50
+    spent = {stage: seconds for stage, seconds in timer.seconds().items() if seconds}
+    assert spent == pytest.approx({"assign": 3, "pool": 1})
+
+
+@needs_gpu
+def test_vocabulary_picks_and_counts_equal_the_cpus(labelled, backend):
+    model = BagOfFeatures(selection=IKS(0.4), vocabulary=Vocabulary(64), device="cpu")
+    features = model.stage("features").extract(Images.of([read_image(i) for i in labelled[0]]))
+    expected = model.fit(features).transform(features)
+    words = model.vocabulary_.words_
+    model.set_params(device="cuda", backend=backend).fit(features)
+    assert torch.equal(model.vocabulary_.words_.cpu(), words)
+    np.testing.assert_array_equal(model.transform(features), expected)
+
+
+@needs_gpu
+def test_running_out_of_memory_gives_the_same_vectors(labelled, backend):
+    model = BagOfFeatures(vocabulary=Vocabulary(16), backend=backend).fit(labelled[0])
+    images = [torch.tensor(image[..., 0], device="cuda") for image in labelled[0]] * 150
+    expected = model.transform(images)
+    torch.cuda.empty_cache()
+    failures = torch.cuda.memory_stats()["num_ooms"]
+    room = torch.cuda.memory_reserved() + (150 << 20)
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        np.testing.assert_array_equal(model.transform(images), expected)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
+
+
+@needs_gpu
+def test_offsets_past_two_gigabytes(labelled):
+    if torch.cuda.mem_get_info()[0] < 64 << 30:
+        pytest.skip("needs 64 GiB of GPU memory")
+    model = BagOfFeatures(vocabulary=Vocabulary(16), selection=IKS()).fit(labelled[0])
+    grey = read_image(labelled[0][0]).cuda().repeat(3, 3)
+    one, copies = Images.of([grey]), 2**31 // grey.numel() + 50
+    many = replace(one, pixels=one.pixels.repeat(copies), sizes=one.sizes.repeat(copies, 0))
+    features = model.features_.extract(many, Context("fused"))
+    for points in (features, model.selection_.select(features, None, Context("fused"))):
+        vectors = model.encoding_.encode(points, Context("fused"))
+        assert vectors[0].any()
+        assert (vectors == vectors[0]).all()
