@@ -31,6 +31,7 @@ class CNN(Extractor):
     """
 
     costly = True
+    reads_files = True
 
     def __init__(self, model: str = "facebook/dinov2-small", side: int = 224) -> None:
         self.model = model
