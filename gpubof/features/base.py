@@ -13,6 +13,7 @@ class Extractor(Stage):
 
     suffixes: ClassVar[frozenset[str]] = PICTURE_SUFFIXES  # of the files that it takes
     costly: ClassVar[bool] = False  # whether training features are worth keeping between passes
+    cheap: ClassVar[bool] = False  # whether a GPU remakes its vectors as fast as a cache reads them
 
     def source(
         self, images: Any, max_side: int | None, colour: bool, on_unreadable: Handler
