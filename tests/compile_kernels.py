@@ -18,7 +18,6 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from gpubof.ops.gram import cuda as gram
-from gpubof.ops.gram.reference import Dense
 from gpubof.ops.iterative_selection import cuda as representatives
 from gpubof.ops.resize import cuda as resize
 from gpubof.ops.sift import cuda as sift
@@ -66,7 +65,7 @@ for width in (128, 256):
         words.WordSearch(values)(values[:count], 2)
         representatives.iks(values[:count], torch.tensor([0, count]), torch.arange(count), count)
 for shape in ((1, 1), (16, 64), (77, 1003)):
-    block = Dense(torch.zeros(shape))
+    block = torch.zeros(shape)
     for term in ("minimum", "harmonic", 0.7):
         gram.pair_sums(block, block, term)
 print(json.dumps({name: list(shared.values()) for name, shared in variants.items()}))

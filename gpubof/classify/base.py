@@ -3,20 +3,19 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import ClassifierMixin
 
 from gpubof.classify.blocks import rows_in_block
 from gpubof.core.arrays import as_descriptors, as_tensor
 from gpubof.core.errors import UserError
-from gpubof.core.stage import Stage, check_is_fitted
+from gpubof.core.stage import Stage, check_is_fitted, clone
 from gpubof.encoding.base import VectorKind
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.runtime.devices import gather
 from gpubof.runtime.threads import thread_map
 
 
-def number_classes(labels: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and the number among them of each of `count` labels."""
+def as_labels(labels: Any, count: int) -> np.ndarray:
+    """A caller's `count` labels, as a checked array of shape (count,)."""
     if isinstance(labels, torch.Tensor):
         labels = labels.numpy(force=True)
     given = labels if hasattr(labels, "shape") else list(labels)
@@ -28,7 +27,12 @@ def number_classes(labels: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     missing = any(item is None or item != item for item in items)
     if missing or len({isinstance(item, str) for item in items}) > 1:
         raise UserError("labels must be all text or all numbers, with none missing")
-    classes, numbers = np.unique(values, return_inverse=True)
+    return values
+
+
+def number_classes(labels: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and the index among them of each of `count` labels."""
+    classes, numbers = np.unique(as_labels(labels, count), return_inverse=True)
     if len(classes) < 2:
         raise UserError(
             f"a classifier needs at least 2 classes, but the labels are {classes.tolist()}"
@@ -48,7 +52,7 @@ def _as_vectors(values: Any) -> torch.Tensor:
     return values if plain else as_descriptors("vectors", values)
 
 
-class Classifier(ClassifierMixin, Stage):
+class Classifier(Stage):
     """Learns from unnormalised vectors, and normalises them as it needs.
 
     A new classifier writes `learn` and `scores`. The rest makes it a scikit-learn classifier.
@@ -58,6 +62,14 @@ class Classifier(ClassifierMixin, Stage):
         self, kind: VectorKind, count: int, length: int, device: torch.device
     ) -> None:
         """Refuse, before any work, `count` vectors that mean nothing here or will not fit."""
+
+    def for_warm_up(self, count: int) -> Self:
+        """An unfitted copy that solves any problem in the way that suits `count` vectors.
+
+        A run fits it to a few images first, so that the right kernels are compiled and loaded.
+        """
+        copy: Self = clone(self)
+        return copy
 
     def learn(
         self, vectors: torch.Tensor, numbers: torch.Tensor, kind: VectorKind, context: Context
@@ -113,6 +125,20 @@ class Classifier(ClassifierMixin, Stage):
     def predict(self, vectors: Any) -> np.ndarray:
         winners = self._checked_scores(vectors).argmax(1)
         return self.classes_[winners]
+
+    def score(self, vectors: Any, labels: Any, sample_weight: Any = None) -> float:
+        """The share of (n, D) vectors that get their label, weighted by (n,) `sample_weight`."""
+        predicted = self.predict(vectors)
+        correct = predicted == as_labels(labels, len(predicted))
+        return float(np.average(correct, weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags  # scikit-learn takes a second to import
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.target_tags.required = True
+        return tags
 
     def _checked_scores(self, vectors: Any) -> np.ndarray:
         check_is_fitted(self)

@@ -9,8 +9,8 @@ import torch
 
 from gpubof.classify.normalise import Normalisation
 from gpubof.core.errors import UserError
+from gpubof.ops import gram
 from gpubof.ops.backends import uses_numba
-from gpubof.ops.dispatch import choose_kernel
 from gpubof.ops.gram.cpu import COLUMNS, Sparse
 from gpubof.ops.gram.reference import PRODUCT, Dense, Term
 from gpubof.runtime.devices import PerDevice, large_matrix
@@ -85,11 +85,8 @@ def spans_of(sizes: Sequence[int]) -> list[slice]:
 
 def pair_sums(left: Any, right: Any, term: Term, backend: str) -> torch.Tensor:
     """Of two blocks of one kind."""
-    on_gpu = isinstance(left, Dense) and left.values.is_cuda
-    if on_gpu and term != PRODUCT and choose_kernel("gram", left.values.device, backend) == "cuda":
-        from gpubof.ops.gram import cuda as gram
-
-        return gram.pair_sums(left, right, term)
+    if isinstance(left, Dense):
+        return gram.pair_sums(left.values, right.values, term, backend)
     return left.pair_sums(right, term)
 
 

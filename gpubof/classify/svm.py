@@ -1,6 +1,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -104,6 +105,11 @@ class SVM(StreamingClassifier):
         remedy = "Use fewer images or words, or classifier=linear_svm classifier.solver=primal."
         require_memory(what, vectors + copies * gram, device, remedy)
         require_memory(what, gram, _HOST, remedy)
+
+    def for_warm_up(self, count: int) -> Self:
+        copy = super().for_warm_up(count)
+        copy.solver = self.solver_for(count)
+        return copy
 
     def learn_batches(
         self,

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import cdist
-from sklearn.base import clone
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.metrics.pairwise import additive_chi2_kernel
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.model_selection import PredefinedSplit, cross_val_predict, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.svm import SVC
@@ -214,6 +214,16 @@ def test_only_support_vectors_are_kept(device):
     np.testing.assert_allclose(
         model.decision_function(train), peer.decision_function(train), atol=0.01
     )
+
+
+def test_is_a_classifier_to_scikit_learn():
+    (train, labels), (test, truth) = histograms(40), histograms(60, seed=1)
+    assert is_classifier(SVM())
+    # The labels are sorted, so only stratified folds can score well.
+    assert cross_val_score(SVM(), train, labels, cv=2).min() > 0.5
+    model, weights = SVM().fit(train, labels), np.arange(60)
+    expected = accuracy_score(truth, model.predict(test), sample_weight=weights)
+    assert model.score(test, truth[:, None], sample_weight=weights) == expected < 1
 
 
 @pytest.mark.parametrize("smoothing", [1.0, 0.1])

@@ -122,6 +122,14 @@ def test_the_count_alone_chooses_the_solver(monkeypatch):
     assert SVM("chi2").fit(*histograms(41)).solver_ == "dual"
 
 
+def test_a_warm_up_copy_solves_a_few_vectors_as_it_would_many():
+    model = SVM(C=3).fit(*histograms(20))
+    copy = model.for_warm_up(20_001)
+    assert not hasattr(copy, "weights_")
+    assert (copy.fit(*histograms(20)).solver_, copy.C_, model.solver) == ("primal", 3, "auto")
+    assert model.for_warm_up(20_000).fit(*histograms(20)).solver_ == "dual"
+
+
 def test_in_the_pipeline_with_every_tensor_placed_and_saved(labelled, device, tmp_path):
     images, labels = labelled
     model = gpubof.BagOfFeatures(

@@ -143,6 +143,10 @@ class Sparse:
         assert table.is_contiguous() and table.shape[1] % COLUMNS == 0 and len(table) == self.length
 
 
+def pair_sums(left: torch.Tensor, right: torch.Tensor, term: Term) -> torch.Tensor:
+    return Sparse.of(left).pair_sums(Sparse.of(right), term)
+
+
 @kernel
 def _survey(dense: Any, norm: int, starts: Any, masks: Any, scales: Any) -> int:
     """Mark the non-zeros (NaN too), 64 to a mask, and find their starts and the vectors' scales."""

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gpubof.ops.gram.reference import HARMONIC, MINIMUM, TINY, Dense, Term
+from gpubof.ops.gram.reference import HARMONIC, MINIMUM, TINY, Term, sums_from_distances
 
 _TILE, _DEPTH, _WARPS = 64, 8, 8
 _TINY = tl.constexpr(TINY)
@@ -44,9 +44,9 @@ def _in_columns(vectors: torch.Tensor) -> torch.Tensor:
     return columns
 
 
-def pair_sums(left: Dense, right: Dense, term: Term) -> torch.Tensor:
-    """As `Dense.pair_sums`, for every term but the product."""
-    first, second = _in_columns(left.values), _in_columns(right.values)
+def pair_sums(left: torch.Tensor, right: torch.Tensor, term: Term) -> torch.Tensor:
+    """As the reference's `pair_sums`, for every term but the product."""
+    first, second = _in_columns(left), _in_columns(right)
     (length, height), width = first.shape, second.shape[1]
     sums = first.new_empty((height, width))
     name, power = (term, 0.0) if term in (MINIMUM, HARMONIC) else ("power", float(term))
@@ -55,4 +55,4 @@ def pair_sums(left: Dense, right: Dense, term: Term) -> torch.Tensor:
             first, second, sums, height, width, length, power, name, _TILE, _DEPTH, num_warps=_WARPS
         )
     sums = sums[: len(left), : len(right)]
-    return left.from_distances(sums, right, term) if name == "power" else sums
+    return sums_from_distances(sums, left, right, term) if name == "power" else sums

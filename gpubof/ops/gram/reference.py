@@ -33,6 +33,33 @@ def _tile_sums(left: torch.Tensor, right: torch.Tensor, term: Term) -> torch.Ten
     return (left[:, None] - right).abs_().pow_(float(term)).sum(2)
 
 
+def own_sums(vectors: torch.Tensor, term: Term) -> torch.Tensor:
+    """S(x, x) of every vector."""
+    if term == PRODUCT:  # the norm needs no copy of the vectors
+        return vectors.norm(dim=1).square_()
+    return vectors.abs().pow_(own_power(term)).sum(1)
+
+
+def sums_from_distances(
+    distances: torch.Tensor, left: torch.Tensor, right: torch.Tensor, term: Term
+) -> torch.Tensor:
+    """S(x, y) of every pair, from the distances S(x, x) + S(y, y) − 2·S(x, y)."""
+    return (own_sums(left, term)[:, None] + own_sums(right, term)).sub_(distances).div_(2)
+
+
+@full_precision()
+def pair_sums(left: torch.Tensor, right: torch.Tensor, term: Term) -> torch.Tensor:
+    """S(x, y) of every pair: float32 (n, D) and (m, D) to (n, m)."""
+    if term == PRODUCT:
+        return left @ right.T
+    sums = left.new_empty((len(left), len(right)))
+    side = int((_TILE_ENTRIES.on(left.device) / left.shape[1]) ** 0.5)
+    for rows in slices(len(left), side):
+        for columns in slices(len(right), side):
+            sums[rows, columns] = _tile_sums(left[rows], right[columns], term)
+    return sums if term in TERMS else sums_from_distances(sums, left, right, term)
+
+
 @dataclass(frozen=True, eq=False)
 class Dense:
     """A block of float32 vectors on any device."""
@@ -46,26 +73,7 @@ class Dense:
         return self.values
 
     def own_sums(self, term: Term) -> torch.Tensor:
-        """S(x, x) of every vector."""
-        if term == PRODUCT:  # with no copy of the block
-            return self.values.norm(dim=1).square_()
-        return self.values.abs().pow_(own_power(term)).sum(1)
-
-    @full_precision()
-    def pair_sums(self, other: "Dense", term: Term) -> torch.Tensor:
-        """(len(self), len(other)) S(x, y)."""
-        left, right = self.values, other.values
-        if term == PRODUCT:
-            return left @ right.T
-        sums = left.new_empty((len(left), len(right)))
-        side = int((_TILE_ENTRIES.on(left.device) / left.shape[1]) ** 0.5)
-        for rows in slices(len(left), side):
-            for columns in slices(len(right), side):
-                sums[rows, columns] = _tile_sums(left[rows], right[columns], term)
-        return sums if term in TERMS else self.from_distances(sums, other, term)
-
-    def from_distances(self, distances: torch.Tensor, other: "Dense", term: Term) -> torch.Tensor:
-        return (self.own_sums(term)[:, None] + other.own_sums(term)).sub_(distances).div_(2)
+        return own_sums(self.values, term)
 
     @full_precision()
     def times(self, table: torch.Tensor, columns: int) -> torch.Tensor:

@@ -71,7 +71,7 @@ def test_triton_sums_equal_the_formula(term):
 
     place = "cuda" if torch.cuda.is_available() else "cpu"  # interpreted without a GPU
     left, right = sample(67, 21, 0, term), sample(130, 21, 1, term)
-    dense = (Dense(torch.from_numpy(vectors).to(place)) for vectors in (left, right))
+    dense = (torch.from_numpy(vectors).to(place) for vectors in (left, right))
     assert_close(pair_sums(*dense, term), literal(left, right, term))
 
 
