@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from support import texture
 
 from gpubof import SURF, BadSetting, DoGSIFT, HessianSIFT, UserError
-from gpubof.ops.common import stacks
+from gpubof.ops.common import keypoints, stacks
 from gpubof.ops.common.distances import is_compact
 from gpubof.ops.keypoint_sift import reference as keypoint_sift
 from gpubof.runtime.devices import PerDevice
@@ -55,8 +55,8 @@ class TestEveryExtractor:
     def test_working_in_small_pieces_changes_nothing(self, kind, device, monkeypatch):
         images = [texture(330, 70), *MIXED]
         whole = extract(kind(), images, device, "library")
-        for name in ("_PIXELS", "_POINTS"):
-            monkeypatch.setattr(stacks, name, PerDevice(100, 100))
+        monkeypatch.setattr(stacks, "_STACK_PIXELS", PerDevice(100, 100))
+        monkeypatch.setattr(keypoints, "_BLOCK_POINTS", PerDevice(100, 100))
         monkeypatch.setattr(keypoint_sift, "_BAND", PerDevice(1, 1))
         assert_alike(extract(kind(), images, device, "library"), whole)
 

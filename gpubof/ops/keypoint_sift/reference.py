@@ -13,9 +13,8 @@ import torch
 from torch.nn import functional
 
 from gpubof.core.ragged import starts_of, upload
-from gpubof.ops.common.keypoints import Keypoints
+from gpubof.ops.common.keypoints import Keypoints, by_stacks, in_blocks
 from gpubof.ops.common.ranking import best_of_each
-from gpubof.ops.common.stacks import by_stacks, in_blocks
 from gpubof.ops.keypoint_sift.geometry import (
     BINOMIAL,
     BORDER,

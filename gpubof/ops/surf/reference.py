@@ -9,9 +9,8 @@ import torch
 from torch.nn import functional
 
 from gpubof.core.ragged import upload
-from gpubof.ops.common.keypoints import Keypoints
+from gpubof.ops.common.keypoints import Keypoints, by_stacks, in_blocks
 from gpubof.ops.common.ranking import best_of_each
-from gpubof.ops.common.stacks import by_stacks, in_blocks
 from gpubof.ops.surf.filters import (
     CROSS_WEIGHT,
     DIRECTIONS,
