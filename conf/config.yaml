@@ -67,6 +67,7 @@ hydra:
         gpubof report DIR                 tables, plots and a page for a run or a sweep
         gpubof show IMAGE -o OUT.png      what the pipeline sees in a picture
         gpubof cache [clear]              the size of the cache, or empty it
+        gpubof doctor [--device D]        check the hardware and the kernels
         gpubof download NAME              fetch a named data set for later, offline use
 
       == Choices (GROUP=OPTION) ==

@@ -8,7 +8,7 @@ from importlib import import_module
 from gpubof.cli.messages import ending_on_mistakes
 from gpubof.cli.signals import INTERRUPTED, stopping_promptly
 
-SUBCOMMANDS = ("cache", "download", "predict", "report", "show")
+SUBCOMMANDS = ("cache", "doctor", "download", "predict", "report", "show")
 
 
 def main() -> None:

@@ -39,9 +39,15 @@ def explain(error: BaseException) -> str | None:
         return f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if isinstance(error, UnicodeDecodeError):
         return f"a settings file is not UTF-8 text ({error.reason}): save it as UTF-8"
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+    if isinstance(error, MemoryError) or _is_out_of_gpu_memory(error):
         return "out of memory. Lower data.max_side, vocabulary.size or encoding.levels."
     return None
+
+
+def _is_out_of_gpu_memory(error: BaseException) -> bool:
+    from gpubof.runtime.devices import is_out_of_memory  # here, since it loads torch
+
+    return is_out_of_memory(error)
 
 
 def _explain_config(error: BaseException) -> str:

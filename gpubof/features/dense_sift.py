@@ -8,8 +8,8 @@ from gpubof.core.errors import BadSetting
 from gpubof.core.ragged import owners_of, starts_of, upload
 from gpubof.core.records import SIFT_SCALE, Features, Images
 from gpubof.features.base import Extractor
-from gpubof.ops.backends import describe_batch
 from gpubof.ops.resize import resize_batch
+from gpubof.ops.sift import describe_batch
 from gpubof.ops.sift.grid import SIDE, WIDTH, DensePoints, Grid
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.runtime.devices import require_memory
@@ -27,6 +27,8 @@ class DenseSIFT(Extractor):
     The image is resized by each factor of `scales` in turn and described on the same grid.
     Positions and radii are in the pixels of the image as it was given.
     """
+
+    cheap = True
 
     def __init__(
         self,

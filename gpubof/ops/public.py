@@ -8,7 +8,9 @@ import torch
 from gpubof.core import checks
 from gpubof.core.arrays import as_descriptors, as_tensor
 from gpubof.core.errors import UserError
-from gpubof.ops.backends import describe_batch, select_batch, word_search
+from gpubof.ops.backends import word_search
+from gpubof.ops.iterative_selection import select_batch
+from gpubof.ops.sift import describe_batch
 from gpubof.ops.sift.grid import Grid
 
 

@@ -23,6 +23,22 @@ class PerDevice(NamedTuple):
         return self.cpu if device.type == "cpu" else self.gpu
 
 
+# cuBLAS reports a failure to allocate its handle as NOT_INITIALIZED, and cuDNN finds no engine when
+# none has room for its workspace.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|ALLOC(ATION)?_FAILED|CUBLAS_STATUS_NOT_INITIALIZED|alloc fail|"
+    r"unable to find (an engine|a valid cuDNN algorithm)",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether a GPU ran out of memory, as torch, CUDA's libraries, Triton or FAISS report it."""
+    return isinstance(error, torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+    )
+
+
 def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 

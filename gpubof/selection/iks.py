@@ -1,6 +1,6 @@
 from gpubof.core import checks
 from gpubof.core.records import Features, Images
-from gpubof.ops.backends import select_batch
+from gpubof.ops.iterative_selection import select_batch
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.selection.base import Selection
 

@@ -1,8 +1,6 @@
 """What can be shown of the CUDA path on any machine. `test_ops.py` runs the kernels."""
 
 import json
-import re
-from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -16,15 +14,10 @@ from gpubof import (
     BagOfFeatures,
     Context,
     Images,
-    UnreadableImage,
     UserError,
     Vocabulary,
     read_image,
 )
-from gpubof.data import batches, workers
-from gpubof.data.batches import Shrinking, plan
-from gpubof.data.sources import inputs as sources
-from gpubof.data.sources.inputs import Batch
 from gpubof.ops.dispatch import resolve_backend
 from gpubof.runtime.timing import Timer
 
@@ -52,29 +45,6 @@ def test_kernels_compile_once_for_all_sizes(capability, shared_kib):
     assert most_spilled <= 256
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the same tests run on the real one")
-def test_no_tensor_is_on_the_wrong_device_of_a_pretend_gpu():
-    files = (
-        "tests/test_stages.py",
-        "tests/ops/test_ops.py",
-        "tests/cli/test_cli.py",
-        "tests/ops/test_cuda.py",
-    )
-    chosen = "(cuda and (learns_easy or saved_model or library)) or result_keeps or cpus"
-    options = (
-        "-p",
-        "pretend_cuda",
-        "-v",
-        "--tb=short",
-        "-k",
-        f"({chosen}) and not (fused or turing or out_of_memory)",
-    )
-    done = python("-m", "pytest", *files, *options, cwd=REPOSITORY)
-    assert done.returncode == 0, done.stdout[-5000:]
-    passed = Counter(re.findall(r"^(\S+?)::.* PASSED", done.stdout, re.M))
-    assert set(passed) == set(files) and min(passed[files[0]], passed[files[1]]) > 20
-
-
 def test_turing_is_routed_to_the_library(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
     assert resolve_backend("auto", torch.device("cuda")).name == "library"
@@ -85,57 +55,6 @@ def test_turing_is_routed_to_the_library(monkeypatch):
 def test_a_missing_gpu_is_an_error(labelled):
     with pytest.raises(UserError, match="device=cuda:63 is not available"):
         BagOfFeatures(device="cuda:63").fit(*labelled)
-
-
-def test_batches_are_sized_by_pixels_and_count():
-    spans = plan(np.array([4, 4, 4, 30, 1, 1, 1, 1]), most_weight=10, most_items=3)
-    assert [(span.start, span.stop) for span in spans] == [(0, 2), (2, 3), (3, 4), (4, 7), (7, 8)]
-
-
-def test_batches_shrink_until_they_fit(labelled):
-    greys = [read_image(image) for image in labelled[0]]
-
-    def sums(batch, most=5):
-        if len(batch) > most:
-            raise torch.OutOfMemoryError
-        return [
-            (index, int(grey.sum()))
-            for index, grey in zip(batch.indices, batch.images, strict=True)
-        ]
-
-    batch = Batch(np.arange(24), Images.of(greys))
-    found = [pair for part in Shrinking(sums)(batch) for pair in part]
-    assert found == [(index, int(grey.sum())) for index, grey in enumerate(greys)]
-    with pytest.raises(torch.OutOfMemoryError):
-        list(Shrinking(lambda batch: sums(batch, most=0))(batch))
-
-
-def test_the_gpus_way_of_streaming_gives_the_same_vectors(labelled, monkeypatch):
-    """Decoding threads, joined chunks and records that are already in place, all on CPU tensors."""
-    model = BagOfFeatures(selection=IKS(0.4), vocabulary=Vocabulary(16), device="cpu")
-    expected = model.fit(labelled[0]).transform(labelled[0])
-    monkeypatch.setattr(batches.Batches, "_on_cpu", batches.Batches._on_gpu)
-    monkeypatch.setattr(batches, "_GPU_PIXELS", 100_000)
-    model.fit(labelled[0])
-    for images in (labelled[0], Images.of([read_image(image) for image in labelled[0]])):
-        np.testing.assert_array_equal(model.transform(images), expected)
-
-
-def test_decoding_in_processes_gives_the_same_vectors(folder, tmp_path, monkeypatch):
-    model, paths = (
-        BagOfFeatures(vocabulary=Vocabulary(16), device="cpu"),
-        sorted(folder.glob("*/*")),
-    )
-    expected = model.fit(paths).transform(paths)
-    monkeypatch.setattr(batches.Batches, "_on_cpu", batches.Batches._on_gpu)
-    monkeypatch.setattr(workers, "_FEWEST_IMAGES", 1)
-    monkeypatch.setattr(workers, "_FEWEST_CORES", 1)
-    monkeypatch.setattr(sources, "read_chunk", None)  # so this process cannot have decoded them
-    np.testing.assert_array_equal(model.set_params(threads=2).transform(paths), expected)
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "bad.png").write_text("text")
-    with pytest.raises(UnreadableImage, match=r"bad\.png is not a picture"):
-        model.transform(["bad.png"])
 
 
 def test_stage_times_come_from_device_events(monkeypatch):

@@ -15,7 +15,8 @@ from support import python, texture
 
 from gpubof import UserError, ops
 from gpubof.core.ragged import shuffled, starts_of
-from gpubof.ops import backends
+from gpubof.ops.iterative_selection import select_batch
+from gpubof.ops.sift import describe_batch
 from gpubof.ops.sift.grid import Grid
 from gpubof.ops.word_search import cpu as cpu_words
 
@@ -107,7 +108,7 @@ class TestDenseSift:
         ]
         sizes = np.array([image.shape for image in images])
         pixels = torch.tensor(np.concatenate([image.ravel() for image in images]), device=form[1])
-        points = backends.describe_batch(pixels, sizes, Grid(), form[0])
+        points = describe_batch(pixels, sizes, Grid(), form[0])
         expected = [kornia_sift(images[index], 4, 8) for index in (1, 3, 4)]
         assert_is_kornias(
             *points[:2], [np.concatenate(part) for part in zip(*expected, strict=True)]
@@ -115,7 +116,7 @@ class TestDenseSift:
 
     def test_strength_is_the_norm_before_normalising(self, form):
         ramp = torch.arange(0, 180, 3, dtype=torch.uint8, device=form[1]).repeat(60, 1)
-        points = backends.describe_batch(ramp.flatten(), np.array([[60, 60]]), Grid(), form[0])
+        points = describe_batch(ramp.flatten(), np.array([[60, 60]]), Grid(), form[0])
         # 16 cells, each with the gradient 3/255 under a window whose weights sum to 16.
         assert float(points.strengths.view(10, 10)[4, 4]) == pytest.approx(4 * 16 * 3 / 255)
 
@@ -157,9 +158,7 @@ class TestIks:
     def test_a_ragged_batch(self, form, sift):
         edges = starts_of(np.array([0, 200, 1, 0, 64, 310, 129, 0]))
         offsets = torch.tensor(edges, device=form[1])
-        mask = backends.select_batch(
-            sift[: edges[-1]].to(form[1]), offsets, 260.0, 5, form[0]
-        ).cpu()
+        mask = select_batch(sift[: edges[-1]].to(form[1]), offsets, 260.0, 5, form[0]).cpu()
         for start, stop in pairwise(edges):
             expected = papers_loop(sift[start:stop], 260, order_of(stop - start, 5))
             assert mask[start:stop].nonzero()[:, 0].tolist() == expected
