@@ -20,11 +20,13 @@ def main(arguments: list[str]) -> int:
     from gpubof.report.sweep import Sweep
     from gpubof.report.table import terminal_text
     from gpubof.report.write import PAGE, write_report
+    from gpubof.studies import additions_to
 
     sweep = Sweep.read(Path(options.folder).expanduser())
+    additions = additions_to(sweep)
     output = Path(options.output or options.folder).expanduser()
     print_any_name("replace")  # one mark a letter keeps the columns straight
-    print(terminal_text(sweep), flush=True)
-    write_report(sweep, output)
+    print(terminal_text(sweep, additions), flush=True)
+    write_report(sweep, output, additions)
     print(f"wrote {output / PAGE}, and its tables and plots beside it", file=sys.stderr)
     return 0

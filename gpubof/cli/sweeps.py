@@ -17,6 +17,9 @@ from gpubof.cli.settings import Settings, resolve
 from gpubof.core.errors import UserError
 from gpubof.experiment.results import RESULT, write_failure
 from gpubof.report.settings import flatten
+from gpubof.report.sweep import Sweep
+from gpubof.report.table import terminal_text
+from gpubof.studies import additions_to
 
 log = logging.getLogger("gpubof")
 
@@ -90,6 +93,6 @@ def ending_with_table() -> Iterator[None]:
 
 def _print_table() -> None:
     if (folder := SweepStart.folder) and any(folder.rglob(RESULT)):
-        from gpubof.report.table import sweep_table
-
-        print(f"\n{sweep_table(folder)}\n\nFor plots and a page: gpubof report {folder}")
+        sweep = Sweep.read(folder)
+        table = terminal_text(sweep, additions_to(sweep))
+        print(f"\n{table}\n\nFor plots and a page: gpubof report {folder}")

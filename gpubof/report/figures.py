@@ -14,6 +14,8 @@ from gpubof.runtime.files import replacing
 DPI = 160
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442", "#444444"]
+SHAPES = "osD^vPX"
+ACCURACY_LABEL = "mean per-class accuracy (%)"
 _STYLE = {
     "text.parse_math": False,
     "figure.dpi": DPI,  # text is then measured once, for the layout and the PNG

@@ -2,6 +2,7 @@
 
 import base64
 from collections import Counter
+from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from PIL import Image
 
 from gpubof.core.errors import UserError
 from gpubof.data.decoders.read import read_pixels
+from gpubof.report.additions import Section
 from gpubof.report.confusion import Confusion
 from gpubof.report.figures import DPI
 from gpubof.report.formats import Table, printable
@@ -23,6 +25,7 @@ _PAIRS, _WARNINGS, _THUMBNAIL_SIDE = 12, 50, 160
 def render_page(
     sweep: Sweep,
     tables: dict[str, Table],
+    sections: Sequence[Section],
     plots: dict[str, Path],
     rates: dict[str, float],
     confusion: Confusion,
@@ -40,6 +43,7 @@ def render_page(
         sweep=sweep,
         title=sweep.folder.absolute().name,
         tables=tables,
+        sections=sections,
         plots={name: _embedded(path) for name, path in plots.items()},
         rates=rates,
         pairs=_pairs(confusion),

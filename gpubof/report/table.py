@@ -1,32 +1,26 @@
 """The table of results: a row for each combination of settings, and one for each failure."""
 
 from collections import Counter
-from pathlib import Path
 from statistics import fmean
 
+from gpubof.report.additions import NO_ADDITIONS, Additions, Published
 from gpubof.report.formats import Table, as_text, plus_minus
-from gpubof.report.published import Published, published
 from gpubof.report.runs import Failure, Run
 from gpubof.report.settings import FOLDED
-from gpubof.report.speedup import study, study_table
 from gpubof.report.sweep import Row, Sweep, deviation
 
 
-def sweep_table(folder: Path) -> str:
-    """The results of the run or sweep in `folder`, for a terminal."""
-    return terminal_text(Sweep.read(folder))
-
-
-def terminal_text(sweep: Sweep) -> str:
-    """A timing study's table says all that the usual one would, except for failures."""
-    lines = study(sweep)
-    tables = [results_table(sweep)] if sweep.failures or not lines else []
-    tables += [study_table(lines, sweep.machines)] if lines else []
+def terminal_text(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> str:
+    """An added section's table stands in for the usual one, unless there are failures to show."""
+    tables = [section.table for section in additions.sections]
+    if sweep.failures or not tables:
+        tables.insert(0, results_table(sweep, additions))
     return "\n\n".join(map(as_text, tables))
 
 
-def results_table(sweep: Sweep) -> Table:
-    papers, machines = [paper_of(row) for row in sweep.rows], sweep.machines
+def results_table(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> Table:
+    """The results as they are printed."""
+    papers, machines = [additions.published.get(row.number) for row in sweep.rows], sweep.machines
     cells = []
     for row, paper in zip(sweep.rows, papers, strict=True):
         used = sorted({machines.index(run.machine) + 1 for run in row.runs})
@@ -59,20 +53,16 @@ def results_table(sweep: Sweep) -> Table:
     )
 
 
-def paper_of(row: Row) -> Published | None:
-    papers = {published(run) for run in row.runs}
-    return papers.pop() if len(papers) == 1 else None
-
-
-def results_records(sweep: Sweep) -> list[dict[str, object]]:
+def results_records(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> list[dict[str, object]]:
     """The table of results as numbers, with every varying setting and every stage."""
+    published = {number: paper.rate / 100 for number, paper in additions.published.items()}
     records: list[dict[str, object]] = [
         {
             **row.settings,
             "status": "ok",
             "runs": len(row.runs),
             **row.accuracies(),
-            "published": paper.rate / 100 if (paper := paper_of(row)) else None,
+            "published": published.get(row.number),
             "points_found": row.mean("found"),
             "points_kept": row.mean("kept"),
             "seconds": row.mean("total"),

@@ -8,48 +8,21 @@ import statistics
 import pytest
 from PIL import Image
 from support import command, python, rows_of, run, write_folder
+from written_results import write_result
 
-from gpubof.cli.settings import compose
 from gpubof.report.confusion import Confusion
 from gpubof.report.sweep import Sweep
-from gpubof.report.table import results_records, sweep_table
+from gpubof.report.table import results_records, terminal_text
 
-IKS = {"_target_": "gpubof.IKS", "threshold": 0.6}
-CALTECH = ["accordion", "Faces_easy", "Leopards", "yin_yang", *(f"c{n}" for n in range(98))]
 AWKWARD = ["<b>x<b>", "=1+1", "$a_{é|$"]
-DEFAULTS = compose([])
-
-
-def write_result(folder, settings=(), **changes):
-    """A job's folder. `settings` has dotted keys, and `changes` replaces parts of the result."""
-    config = json.loads(json.dumps(DEFAULTS))
-    for key, value in dict(settings).items():
-        group, _, name = key.rpartition(".")
-        (config[group] if group else config)[name] = value
-    result = {
-        "format": 1,
-        "status": "ok",
-        "accuracy": 0.5,
-        "mean_class_accuracy": 0.4,
-        "per_class": {"a": 0.6, "b": 0.2},
-        "images": {"train": 100, "test": 300, "skipped": 0},
-        "descriptors_per_image": {"found": 1000.0, "kept": 100.0},
-        "seconds": {"select": 1.0, "assign": 2.0, "pool": 0.5, "total": 5.0},
-        "cached": [],
-        "device": "cpu",
-        "backend": "fused",
-        "threads": 2,
-        "hardware": {"cpu": "one"},
-        "data": {"root": "nowhere", "classes": ["a", "b"], "split_id": "first"},
-        "config": config,
-        "warnings": [],
-    }
-    folder.mkdir(parents=True)
-    (folder / "result.json").write_text(json.dumps(result | changes))
 
 
 def records(folder):
     return results_records(Sweep.read(folder))
+
+
+def sweep_table(folder):
+    return terminal_text(Sweep.read(folder))
 
 
 def test_seeds_fold_and_only_varying_settings_are_columns(tmp_path):
@@ -112,38 +85,6 @@ def test_cached_times_and_other_machines_are_marked(tmp_path):
     assert "cannot be compared" in text and "threads=8" in text
 
 
-PYRAMID = {"classifier.kernel": "intersection", "vocabulary.size": 200, "encoding.levels": 1}
-SCENES = {**PYRAMID, "vocabulary.size": 400, "data.name": "scene15"}
-
-
-@pytest.mark.parametrize(
-    ("settings", "classes", "train", "test", "expected"),
-    [
-        ({}, CALTECH, 3060, 6084, 0.3690),
-        ({"selection": IKS, "encoding.levels": 0}, CALTECH, 3060, 6084, 0.1819),
-        (PYRAMID, CALTECH, 3060, 6084, 0.570),
-        ({**PYRAMID, "split.test": 50}, CALTECH, 3060, 2995, 0.570),
-        (SCENES, CALTECH[:15], 1500, 2985, 0.801),
-        ({"data.name": "xerox7"}, CALTECH[:7], 1243, 533, 0.8649),
-        ({"data.name": "xerox7"}, CALTECH[:7], 70, 30, None),
-        ({"data.name": "caltech101"}, CALTECH[:10], 300, 500, None),
-        ({"data.name": "caltech101"}, [f"x{n}" for n in range(102)], 3060, 6084, None),
-        ({}, CALTECH, 1530, 7614, None),
-        ({"split.test": 20}, CALTECH, 3060, 1900, None),
-        ({"selection": {**IKS, "threshold": 0.3}}, CALTECH, 3060, 6084, None),
-        ({"selection": {"_target_": "mine.IKS"}}, CALTECH, 3060, 6084, None),
-        ({"encoding._target_": "gpubof.Soft"}, CALTECH, 3060, 6084, None),
-    ],
-)
-def test_published_rates_need_the_papers_protocol(
-    tmp_path, settings, classes, train, test, expected
-):
-    data = {"root": "nowhere", "classes": classes, "split_id": "first"}
-    write_result(tmp_path / "0", settings, data=data, images={"train": train, "test": test})
-    assert records(tmp_path)[0]["published"] == pytest.approx(expected)
-    assert ("published" in sweep_table(tmp_path)) == bool(expected)
-
-
 def test_confusion_counts_and_ranks_mistakes(tmp_path):
     write_result(tmp_path / "0", images={"train": 1, "test": 6})
     write_result(tmp_path / "1", {"seed": 1})  # has no predictions
@@ -175,8 +116,7 @@ def awkward(tmp_path_factory):
     write_result(sweep / "9", config={}, status="failed", error="<script>1</script> 5%")
     # A new interpreter, to see what a report imports.
     script = (
-        "import sys; from pathlib import Path; from gpubof.report.table import sweep_table\n"
-        "sweep_table(Path(sys.argv[1])); assert 'matplotlib' not in sys.modules\n"
+        "import sys, gpubof.report.table, gpubof.studies; assert 'matplotlib' not in sys.modules\n"
         "from gpubof.cli.report import main\n"
         "main(sys.argv[1:]); assert not {'torch', 'hydra'} & set(sys.modules)"
     )

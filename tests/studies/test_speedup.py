@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 from support import command, rows_of
-from test_report import IKS, write_result
+from written_results import IKS, write_result
 
 import gpubof
-from gpubof.report.speedup import study, study_records
 from gpubof.report.sweep import Sweep
+from gpubof.studies.speedup import study, study_records
 
 UNSELECTED = {"select": 0, "assign": 3.6, "pool": 0.4, "total": 12}
 

@@ -1,8 +1,8 @@
 """Published rates, for the runs whose classes, counts and method are a paper's."""
 
-from typing import NamedTuple
-
+from gpubof.report.additions import Published
 from gpubof.report.runs import Run
+from gpubof.report.sweep import Sweep
 
 _RANATHUNGA = (
     "Ranathunga and Ramanan, who give no vocabulary size, grid or metric. "
@@ -26,12 +26,15 @@ _CALTECH_IMAGES = {102: 9144, 101: 8677}  # with and without the background clas
 _CALTECH_CAPPED = {102: 6055, 101: 5975}  # with at most 50 test images a class
 
 
-class Published(NamedTuple):
-    rate: float  # per cent
-    source: str
+def published_rates(sweep: Sweep) -> dict[int, Published]:
+    """By row number, for the rows whose runs all follow one paper's protocol."""
+    found = {row.number: {_published(run) for run in row.runs} for row in sweep.rows}
+    return {
+        number: rate for number, rates in found.items() if len(rates) == 1 and (rate := rates.pop())
+    }
 
 
-def published(run: Run) -> Published | None:
+def _published(run: Run) -> Published | None:
     get, protocol = run.settings.get, _protocol(run)
     if (get("features"), get("encoding"), get("classifier")) != ("DenseSIFT", "Histogram", "SVM"):
         return None

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, median
+from typing import Any
 
+from gpubof.report.additions import Section
 from gpubof.report.formats import Table, plus_minus
 from gpubof.report.runs import Run
 from gpubof.report.settings import natural
@@ -36,6 +38,8 @@ _CAVEATS = {
 
 @dataclass(frozen=True)
 class Line:
+    """A row of the study: one selection rule, over all its repeats."""
+
     row: Row
     group: dict[str, str]  # the varying settings that are not the selection's
     kind: str  # one of KINDS, or the description of another rule
@@ -45,6 +49,30 @@ class Line:
     @property
     def kept_share(self) -> float:
         return fmean(run.kept / run.found if run.found else 0 for run in self.row.runs)
+
+
+def timing_sections(sweep: Sweep) -> list[Section]:
+    """The study's part of the report, if the sweep is a timing study."""
+    if not (lines := study(sweep)):
+        return []
+
+    def draw() -> Any:
+        from gpubof.studies.speedup_plot import study_plot  # a table alone needs no matplotlib
+
+        return study_plot(lines)
+
+    section = Section(
+        name="study",
+        link="Timing study",
+        title="What selection saves and costs",
+        table=study_table(lines, sweep.machines),
+        records=study_records(lines),
+        plot="speedup",
+        caption="Speed-ups and accuracy against the points kept. "
+        "Bars are the range of the repeats.",
+        draw=draw,
+    )
+    return [section]
 
 
 def study(sweep: Sweep) -> list[Line]:

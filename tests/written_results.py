@@ -1,0 +1,36 @@
+"""Results written out by hand, whose figures are known."""
+
+import json
+
+from gpubof.cli.settings import compose
+
+IKS = {"_target_": "gpubof.IKS", "threshold": 0.6}
+DEFAULTS = compose([])
+
+
+def write_result(folder, settings=(), **changes):
+    """A job's folder. `settings` has dotted keys, and `changes` replaces parts of the result."""
+    config = json.loads(json.dumps(DEFAULTS))
+    for key, value in dict(settings).items():
+        group, _, name = key.rpartition(".")
+        (config[group] if group else config)[name] = value
+    result = {
+        "format": 1,
+        "status": "ok",
+        "accuracy": 0.5,
+        "mean_class_accuracy": 0.4,
+        "per_class": {"a": 0.6, "b": 0.2},
+        "images": {"train": 100, "test": 300, "skipped": 0},
+        "descriptors_per_image": {"found": 1000.0, "kept": 100.0},
+        "seconds": {"select": 1.0, "assign": 2.0, "pool": 0.5, "total": 5.0},
+        "cached": [],
+        "device": "cpu",
+        "backend": "fused",
+        "threads": 2,
+        "hardware": {"cpu": "one"},
+        "data": {"root": "nowhere", "classes": ["a", "b"], "split_id": "first"},
+        "config": config,
+        "warnings": [],
+    }
+    folder.mkdir(parents=True)
+    (folder / "result.json").write_text(json.dumps(result | changes))
