@@ -3,10 +3,40 @@ from gpubof.ops.keypoint_sift.geometry import HESSIAN
 
 
 class HessianSIFT(KeypointSIFT):
-    """RootSIFT at Kornia's Hessian keypoints, on five levels √2 apart.
+    """RootSIFT at the peaks of the Hessian's determinant.
 
-    Each image keeps its `max_points` strongest points (None: all). Unless `upright`, a point is
-    described along its dominant gradient. Its strength is the Hessian's determinant.
+    The points are those of Kornia's `MultiResolutionDetector`, on five levels √2 apart. A point's
+    strength is the determinant, for grey values of 0 to 255.
+
+    Parameters
+    ----------
+    upright : bool, default=True
+        If false, each point is described along its dominant gradient, and so matches across
+        rotation. Upright points classify better.
+    max_points : int or None, default=500
+        Each image keeps this many of its strongest points, the strongest first. None keeps all.
+
+    Notes
+    -----
+    A descriptor x has unit length, and is stored as 128 entries of min(255, round(512·x)).
+    Positions are x, y in pixels, and a scale is half the side of the square described. An image
+    under 31 pixels a side has no points.
+
+    References
+    ----------
+    Lowe, "Distinctive Image Features from Scale-Invariant Keypoints", IJCV 60 (2004).
+    Arandjelović and Zisserman, "Three things everyone should know to improve object retrieval",
+    CVPR 2012, for RootSIFT.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import Context, Images
+    >>> y, x = np.mgrid[:40, :50]
+    >>> blob = (255 * np.exp(-((x - 30) ** 2 + (y - 20) ** 2) / 18)).astype(np.uint8)
+    >>> found = HessianSIFT(max_points=1).extract(Images.of([blob]), Context("library"))
+    >>> found.positions.round().tolist(), tuple(found.descriptors.shape)
+    ([[30.0, 20.0]], (1, 128))
     """
 
     _detector = HESSIAN

@@ -57,7 +57,7 @@ class TestEveryExtractor:
         whole = extract(kind(), images, device, "library")
         monkeypatch.setattr(stacks, "_STACK_PIXELS", PerDevice(100, 100))
         monkeypatch.setattr(keypoints, "_BLOCK_POINTS", PerDevice(100, 100))
-        monkeypatch.setattr(keypoint_sift, "_BAND", PerDevice(1, 1))
+        monkeypatch.setattr(keypoint_sift, "_BAND_PIXELS", PerDevice(1, 1))
         assert_alike(extract(kind(), images, device, "library"), whole)
 
     def test_cap_keeps_the_strongest(self, kind, device, backend):

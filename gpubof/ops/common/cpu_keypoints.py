@@ -20,14 +20,14 @@ def by_images(
     pixels: torch.Tensor,
     sizes: np.ndarray,
     smallest_side: int,
-    width: int,
+    dimensions: int,
 ) -> Keypoints:
-    """`find(image)` gives descriptors, and rows of x, y, radius and strength."""
+    """Run `find` on threads. It gives descriptors, and rows of x, y, radius, strength."""
     flat, starts, shapes = pixels.contiguous().numpy(), starts_of(sizes.prod(1)), sizes.tolist()
 
     def work(image: int) -> tuple[np.ndarray, np.ndarray]:
         if min(shapes[image]) < smallest_side:
-            return np.empty((0, width), np.uint8), np.empty((0, 4), np.float32)
+            return np.empty((0, dimensions), np.uint8), np.empty((0, 4), np.float32)
         return find(flat[starts[image] : starts[image + 1]].reshape(shapes[image]))
 
     descriptors, points = zip(*thread_map(work, range(len(sizes))), strict=True)
@@ -37,15 +37,15 @@ def by_images(
     return Keypoints(*(torch.from_numpy(np.ascontiguousarray(column)) for column in columns))
 
 
-def strongest_rows(peaks: np.ndarray, most: int | None) -> np.ndarray:
+def strongest_rows(peaks: np.ndarray, max_points: int | None) -> np.ndarray:
     """The rows with the highest last column, in order. A tie goes to the earlier."""
-    # A positive float's bits sort as it does, and whole keys that never tie sort much faster.
+    # A positive float's bits sort as it does, and distinct integer keys need no stable sort.
     keys = np.arange(len(peaks)) - (peaks[:, -1].view(np.int32).astype(np.int64) << 32)
-    return peaks[np.sort(keys)[:most] & 0xFFFFFFFF]
+    return peaks[np.sort(keys)[:max_points] & 0xFFFFFFFF]
 
 
 @inlined
-def eighths(dx: Any, dy: Any) -> Any:
+def angle_in_eighths(dx: Any, dy: Any) -> Any:
     """The direction of 16 vectors, in eighths of a turn from 0 to 8."""
     ax, ay = absolute(dx), absolute(dy)
     t = minimum(ax, ay) / maximum(maximum(ax, ay), TINY)

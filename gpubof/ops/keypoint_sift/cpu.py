@@ -8,7 +8,13 @@ import numpy as np
 import torch
 
 from gpubof.core.ragged import starts_of
-from gpubof.ops.common.cpu_keypoints import TINY, by_images, eighths, strongest_rows, sum_lanes
+from gpubof.ops.common.cpu_keypoints import (
+    TINY,
+    angle_in_eighths,
+    by_images,
+    strongest_rows,
+    sum_lanes,
+)
 from gpubof.ops.common.keypoints import Keypoints
 from gpubof.ops.common.simd import (
     LANES,
@@ -33,41 +39,34 @@ from gpubof.ops.keypoint_sift.geometry import (
     DIRECTION_BLUR,
     DIRECTION_WEIGHTS,
     DIRECTIONS,
-    DOG_SIGMAS,
     PATCH,
     PEAK_REACH,
     RADIUS,
     SAMPLES,
     Detector,
-    gaussian,
     level_sizes,
 )
 from gpubof.ops.sift.grid import ANGLES, CLIP, SIFT_SCALE, WIDTH
 
-_SLOPE, _BEND = np.array([-1, -2, 0, 2, 1]) / 8, np.array([1, 0, -2, 0, 1]) / 4
-_NARROW, _WIDE = np.pad(gaussian(9, DOG_SIGMAS[0]), 2), gaussian(13, DOG_SIGMAS[1])
-# Separable filters, as (filter, down or across, tap), for a Hessian detector or not.
-_FILTERS = {
-    True: np.array([(BINOMIAL, _BEND), (_BEND, BINOMIAL), (_SLOPE, _SLOPE)], np.float32),
-    False: np.array([(_NARROW, _NARROW), (_WIDE, _WIDE)], np.float32),
-}
 _WINDOW = 2 * PEAK_REACH + 1
 _PITCH = PATCH + 2  # a patch's edge is repeated once
 _AREA = PATCH * PATCH
 
 
-def keypoint_sift(
-    pixels: torch.Tensor, sizes: np.ndarray, detector: Detector, upright: bool, most: int | None
+def find_and_describe(
+    pixels: torch.Tensor,
+    sizes: np.ndarray,
+    detector: Detector,
+    upright: bool,
+    max_points: int | None,
 ) -> Keypoints:
-    filters = _FILTERS[detector.hessian]
-
     def find(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shapes, starts = _layout(image.shape, detector)
         pyramid = np.zeros(starts[-1] + LANES, np.float32)
         pyramid[: image.size] = image.ravel()
         peaks = np.empty((starts[-1] // (PEAK_REACH + 1) ** 2, 4), np.float32)
-        count = _detect(pyramid, starts, shapes, filters, detector.floor, peaks)
-        points = strongest_rows(peaks[:count], most)
+        count = _detect(pyramid, starts, shapes, detector.filters, detector.threshold, peaks)
+        points = strongest_rows(peaks[:count], max_points)
         descriptors = np.empty((len(points), WIDTH), np.uint8)
         _describe(pyramid, starts, shapes, upright, points, descriptors)
         return descriptors, points
@@ -83,7 +82,7 @@ def _layout(size: tuple[int, ...], detector: Detector) -> tuple[np.ndarray, np.n
 
 
 @inlined
-def _resampling(index: int, ratio: float, weights: Any, at: int) -> int:
+def _shrink_weights(index: int, ratio: float, weights: Any, at: int) -> int:
     """Write the six weights that blur and resample at one index, and return their first pixel."""
     source = (index + 0.5) * ratio - 0.5
     fraction, before = source - int(source), 0.0
@@ -99,10 +98,10 @@ def _shrink(level: Any, height: int, width: int, shrunk: Any, rows: int, columns
     down, across = np.empty(6, np.float32), np.empty(6 * columns, np.float32)
     firsts, taps = np.empty(columns, np.uint32), np.empty(6, np.int64)
     for x in range(columns):
-        firsts[x] = _resampling(x, width / columns, across, 6 * x) + 2
+        firsts[x] = _shrink_weights(x, width / columns, across, 6 * x) + 2
     line = np.empty(width + 4 + LANES, np.float32)
     for y in range(rows):
-        first = _resampling(y, height / rows, down, 0)
+        first = _shrink_weights(y, height / rows, down, 0)
         for tap in range(6):
             taps[tap] = (height - 1 - abs(height - 1 - abs(first + tap))) * width
         for x in range(0, width, LANES):
@@ -129,8 +128,10 @@ def _convolve(source: Any, at: int, stride: int, filters: Any, which: int, axis:
 
 
 @inlined
-def _respond(level: Any, y: int, width: int, filters: Any, lines: Any, ring: Any, row: int) -> None:
-    """One row of responses, where the search for peaks will read them."""
+def _response_row(
+    level: Any, y: int, width: int, filters: Any, lines: Any, ring: Any, row: int
+) -> None:
+    """Write the responses of row y into `ring`, the buffer of the last few rows."""
     pitch, first = len(lines) // len(filters), BORDER - PEAK_REACH
     reach = filters.shape[2] // 2
     for which in range(len(filters)):
@@ -149,43 +150,45 @@ def _respond(level: Any, y: int, width: int, filters: Any, lines: Any, ring: Any
 
 
 @kernel
-def _detect(pyramid: Any, starts: Any, shapes: Any, filters: Any, floor: float, peaks: Any) -> int:
+def _detect(
+    pyramid: Any, starts: Any, shapes: Any, filters: Any, threshold: float, peaks: Any
+) -> int:
     """Fill in the pyramid, write rows of x, y, level and response, and return their number."""
     count, pitch = 0, shapes[0, 1] + LANES
     lines = np.zeros(len(filters) * pitch, np.float32)
     ring = np.zeros(_WINDOW * pitch, np.float32)
-    for number in range(len(shapes)):
-        level, height, width = pyramid[starts[number] :], shapes[number, 0], shapes[number, 1]
-        if number:
-            last = number - 1
+    for depth in range(len(shapes)):
+        level, height, width = pyramid[starts[depth] :], shapes[depth, 0], shapes[depth, 1]
+        if depth:
+            last = depth - 1
             _shrink(pyramid[starts[last] :], shapes[last, 0], shapes[last, 1], level, height, width)
         for newest in range(BORDER - PEAK_REACH, height - BORDER + PEAK_REACH):
-            _respond(level, newest, width, filters, lines, ring, newest % _WINDOW * pitch)
+            _response_row(level, newest, width, filters, lines, ring, newest % _WINDOW * pitch)
             y = newest - PEAK_REACH
             if y < BORDER:
                 continue
             middle = y % _WINDOW * pitch
             for x in range(BORDER, width - BORDER, LANES):
-                rival = splat(floor)
+                neighbours = splat(threshold)
                 for row in range(0, len(ring), pitch):
                     highest = load(ring, row + x - PEAK_REACH)
                     for shift in range(1 - PEAK_REACH, PEAK_REACH + 1):
                         if shift or row != middle:
                             highest = maximum(highest, load(ring, row + x + shift))
-                    rival = maximum(rival, highest)
-                found = bits(load(ring, middle + x) > rival)
+                    neighbours = maximum(neighbours, highest)
+                found = bits(load(ring, middle + x) > neighbours)
                 while found:
                     column = x + lowest_set_bit(found)
                     found &= found - 1
                     if column < width - BORDER:
-                        peaks[count, 0], peaks[count, 1], peaks[count, 2] = column, y, number
+                        peaks[count, 0], peaks[count, 1], peaks[count, 2] = column, y, depth
                         peaks[count, 3] = ring[middle + column]
                         count += 1
     return count
 
 
 @inlined
-def _sample(
+def _sample_patch(
     level: Any, height: int, width: int, x: int, y: int, direction: float,
     corners: Any, floats: Any, patch: Any,
 ) -> None:  # fmt: skip
@@ -221,9 +224,11 @@ def _difference(patch: Any, at: int, stride: int) -> Any:
 
 
 @inlined
-def _split(dx: Any, dy: Any, weights: Any, count: int, bins: Any, votes: Any, at: int) -> None:
+def _share_votes(
+    dx: Any, dy: Any, weights: Any, count: int, bins: Any, votes: Any, at: int
+) -> None:
     """Share 16 gradients between the bin below their direction and the next."""
-    position = eighths(dx, dy) * (count / 8)
+    position = angle_in_eighths(dx, dy) * (count / 8)
     lower = minimum(truncate(position), count - 1)
     magnitude = sqrt(dx * dx + dy * dy) * weights
     upper = magnitude * (position - to_float(lower))
@@ -239,7 +244,9 @@ def _dominant_direction(patch: Any, bins: Any, votes: Any, sums: Any) -> float:
         dx = _difference(patch, at - _PITCH, 1) + _difference(patch, at, 1) * 2.0
         dy = _difference(patch, at - 1, _PITCH) + _difference(patch, at, _PITCH) * 2.0
         dx, dy = dx + _difference(patch, at + _PITCH, 1), dy + _difference(patch, at + 1, _PITCH)
-        _split(dx, dy, load(DIRECTION_WEIGHTS, row * PATCH), DIRECTIONS, bins, votes, row * PATCH)
+        _share_votes(
+            dx, dy, load(DIRECTION_WEIGHTS, row * PATCH), DIRECTIONS, bins, votes, row * PATCH
+        )
     sums[:] = 0
     for sample in range(_AREA):
         sums[np.uint64(bins[sample])] += votes[sample]
@@ -262,7 +269,7 @@ def _root_sift(patch: Any, bins: Any, votes: Any, sums: Any, descriptor: Any) ->
     for row in range(PATCH):
         at = (row + 1) * _PITCH + 1
         dx, dy = _difference(patch, at, 1), _difference(patch, at, _PITCH)
-        _split(dx, dy, 1.0, ANGLES, bins, votes, row * PATCH)
+        _share_votes(dx, dy, 1.0, ANGLES, bins, votes, row * PATCH)
     sums[:] = 0
     for sample in range(_AREA):
         cells, at = load(CELL_WEIGHTS, sample * LANES), bins[sample] * LANES
@@ -287,18 +294,18 @@ def _root_sift(patch: Any, bins: Any, votes: Any, sums: Any, descriptor: Any) ->
 def _describe(
     pyramid: Any, starts: Any, shapes: Any, upright: bool, points: Any, descriptors: Any
 ) -> None:
-    """Also turns each point's place in its level into its x, y and radius in the image."""
+    """Also changes each point's x, y and level to x, y and radius in the image."""
     patch = np.empty(_PITCH * _PITCH, np.float32)
     integers, floats = np.empty(_AREA, np.int32), np.empty(2 * _AREA, np.float32)
     sums = np.empty(WIDTH + LANES, np.float32)
     for point in range(len(points)):
-        x, y, number = int(points[point, 0]), int(points[point, 1]), int(points[point, 2])
-        level, height, width = pyramid[starts[number] :], shapes[number, 0], shapes[number, 1]
+        x, y, depth = int(points[point, 0]), int(points[point, 1]), int(points[point, 2])
+        level, height, width = pyramid[starts[depth] :], shapes[depth, 0], shapes[depth, 1]
         direction = 0.0
-        for turn in range(1 if upright else 2):
-            if turn:
+        for oriented in range(1 if upright else 2):  # a loop, so the sampling is inlined once
+            if oriented:
                 direction = _dominant_direction(patch, integers, floats, sums)
-            _sample(level, height, width, x, y, direction, integers, floats, patch)
+            _sample_patch(level, height, width, x, y, direction, integers, floats, patch)
         _root_sift(patch, integers, floats, sums, descriptors[point])
         across, down = shapes[0, 1] / width, shapes[0, 0] / height
         points[point, 0], points[point, 1] = (x + 0.5) * across - 0.5, (y + 0.5) * down - 0.5

@@ -1,6 +1,6 @@
-"""The geometry and constants of keypoint SIFT, which both its forms share.
+"""The geometry and constants of keypoint SIFT, which both its kernels share.
 
-Conventions (Kornia's): pixel centres are whole numbers, x runs right and y down. Each level of the
+Conventions (Kornia's): pixel centres are integers, x runs right and y down. Each level of the
 pyramid is √2 times smaller than the last. A point is a strict maximum of a 5 × 5 window of one
 level's response, and is described by a 16 × 16 patch of that level, whose x axis lies along the
 point's dominant gradient unless it is upright. Entries are ordered as in dense SIFT.
@@ -17,26 +17,36 @@ LEVEL_FACTOR = math.sqrt(2)
 BORDER = 15  # of every level, in which there are no points
 PEAK_REACH = 2
 PATCH, RADIUS = 16, 12.0  # samples along a patch's side, and half that side in a level's pixels
-DOG_SIGMAS = (1.0, 1.6)
 BINOMIAL = np.array([1, 4, 6, 4, 1]) / 16
 DIRECTIONS = 36
 # The discrete Gaussian of σ = 1.6, which smooths the histogram of directions.
 DIRECTION_BLUR = (0.119062, 0.231124, 0.299628, 0.231124, 0.119062)
 
 
-class Detector(NamedTuple):
-    hessian: bool  # the Hessian's determinant, or else the size of a difference of Gaussians
-    levels: int
-    floor: float  # responses up to this are taken for rounding noise
-
-
-HESSIAN = Detector(hessian=True, levels=5, floor=0.05**2)
-DOG = Detector(hessian=False, levels=16, floor=0.05)
-
-
 def gaussian(taps: int, sigma: float) -> np.ndarray:
     weights = np.exp(-0.5 * ((np.arange(taps) - (taps - 1) / 2) / sigma) ** 2)
     return weights / weights.sum()
+
+
+_FIRST, _SECOND = np.array([-1, -2, 0, 2, 1]) / 8, np.array([1, 0, -2, 0, 1]) / 4  # derivatives
+_NARROW, _WIDE = np.pad(gaussian(9, 1.0), 2), gaussian(13, 1.6)
+_HESSIAN_FILTERS = np.array([(BINOMIAL, _SECOND), (_SECOND, BINOMIAL), (_FIRST, _FIRST)], "float32")
+_DOG_FILTERS = np.array([(_NARROW, _NARROW), (_WIDE, _WIDE)], "float32")
+
+
+class Detector(NamedTuple):
+    hessian: bool  # the Hessian's determinant, or else the absolute difference of Gaussians
+    levels: int
+    threshold: float  # responses up to this are taken for rounding noise
+
+    @property
+    def filters(self) -> np.ndarray:
+        """Separable, as (filter, down or across, tap): Dxx, Dyy and Dxy, or the two Gaussians."""
+        return _HESSIAN_FILTERS if self.hessian else _DOG_FILTERS
+
+
+HESSIAN = Detector(hessian=True, levels=5, threshold=0.05**2)
+DOG = Detector(hessian=False, levels=16, threshold=0.05)
 
 
 def level_sizes(sizes: np.ndarray, detector: Detector) -> np.ndarray:

@@ -1,19 +1,19 @@
 """Kornia's multi-resolution keypoints and SIFT descriptor, for whole batches.
 
-The responses and their suppression are Kornia's own functions. Its `MultiResolutionDetector` takes
-one image at a time, so the other steps are written out here. The tests hold them to Kornia's.
+Kornia's `MultiResolutionDetector` takes one image at a time, so its steps are written out here, and
+the tests compare them with it. Filters are sums of shifted views, because cuDNN may compute a
+convolution by a method that rounds enough to move points.
 """
 
 import math
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from gpubof.core.ragged import starts_of, upload
-from gpubof.ops.common.keypoints import Keypoints, by_stacks, in_blocks
+from gpubof.core.ragged import indices_of, upload
+from gpubof.ops.common.keypoints import Keypoints, Levels, by_stacks, in_blocks
 from gpubof.ops.common.ranking import best_of_each
 from gpubof.ops.keypoint_sift.geometry import (
     BINOMIAL,
@@ -22,7 +22,6 @@ from gpubof.ops.keypoint_sift.geometry import (
     DIRECTION_BLUR,
     DIRECTION_WEIGHTS,
     DIRECTIONS,
-    DOG_SIGMAS,
     PATCH,
     PEAK_REACH,
     RADIUS,
@@ -35,42 +34,51 @@ from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.precision import full_precision
 from gpubof.runtime.threads import slices
 
-_BAND = PerDevice(1 << 19, 1 << 23)  # pixels whose responses are computed together
-_VOTE_UNIT = 2.0**32  # whole votes add up to the same sum in any order
+_BAND_PIXELS = PerDevice(1 << 19, 1 << 25)  # whose responses are computed together
+_VOTE_UNIT = 2.0**32  # votes are integers, so their sum is the same in any order
 
 
 @full_precision()
-def keypoint_sift(
-    pixels: torch.Tensor, sizes: np.ndarray, detector: Detector, upright: bool, most: int | None
+def find_and_describe(
+    pixels: torch.Tensor,
+    sizes: np.ndarray,
+    detector: Detector,
+    upright: bool,
+    max_points: int | None,
 ) -> Keypoints:
-    find = partial(_find, detector=detector, upright=upright, most=most)
-    return by_stacks(find, pixels, sizes, 2 * BORDER + 1, 0, WIDTH)
+    find = partial(_find, detector=detector, upright=upright, max_points=max_points)
+    with torch.autocast(pixels.device.type, enabled=False):
+        return by_stacks(find, pixels, sizes, 2 * BORDER + 1, 0, WIDTH)
 
 
 def _find(
-    stack: torch.Tensor, sizes: np.ndarray, detector: Detector, upright: bool, most: int | None
+    stack: torch.Tensor,
+    sizes: np.ndarray,
+    detector: Detector,
+    upright: bool,
+    max_points: int | None,
 ) -> Keypoints:
     device, shapes = stack.device, level_sizes(sizes, detector)
-    extents, frames = upload(shapes, device), shapes.max(1)
-    starts = starts_of(len(stack) * frames.prod(1))
-    pyramid = torch.empty(starts[-1], dtype=torch.float32, device=device)
-    level, places, responses = stack.float(), [], []
-    for number, shape in enumerate(shapes):
-        for axis in (0, 1) if number else ():
-            level = _shrink(level, axis + 1, shapes[number - 1, :, axis], shape[:, axis])
-        pyramid[starts[number] : starts[number + 1]] = level.view(-1)
-        where, response = _peaks(level, extents[number], detector)
-        places.append(functional.pad(where, (1, 0), value=number))
-        responses.append(response)
+    extents = upload(shapes, device)  # (levels, n, 2): each image's own height and width
+    padded = np.insert(shapes.max(1), 0, len(stack), axis=1)
+    pyramid, peaks = (Levels(padded, torch.float32, device) for _ in range(2))
+    _fill_pyramid(pyramid.views, stack, extents)
+    for level, responses in zip(pyramid.views, peaks.views, strict=True):
+        _write_peaks(level, detector, responses)
 
-    peaks, strengths = torch.cat(places), torch.cat(responses)
-    kept = best_of_each(strengths, peaks[:, 1], most)
-    levels, owners, centres = peaks[kept, 0], peaks[kept, 1], peaks[kept, 2:]
-    extent, frame = extents[levels, owners], upload(frames, device)[levels]
-    origins = upload(starts, device)[levels] + owners * frame.prod(1)
+    indices = indices_of(peaks.flat > detector.threshold)
+    levels, owners, *yx = peaks.unravel(indices)
+    centres, extent, strengths = torch.stack(yx, 1), extents[levels, owners], peaks.flat[indices]
+    del peaks
+    # No filter reaches an image's padding from a point that is inside its border.
+    inside = indices_of((centres < extent - BORDER).all(1))
+    kept = inside[best_of_each(strengths[inside], owners[inside], max_points)]
+    owners, centres, extent = owners[kept], centres[kept], extent[kept]
+    strides = upload(padded[:, 2], device)[levels[kept]]
     factors = extents[0, owners].float() / extent
+    describe = partial(_describe, pyramid.flat, upright)
     return Keypoints(
-        in_blocks(partial(_describe, pyramid, upright), origins, frame[:, 1], extent, centres),
+        in_blocks(describe, indices[kept], strides, extent, centres),
         ((centres.float() + 0.5) * factors - 0.5).flip(1),
         RADIUS * factors.mean(1),
         strengths[kept],
@@ -78,52 +86,65 @@ def _find(
     )
 
 
-def _shrink(level: torch.Tensor, axis: int, old: np.ndarray, new: np.ndarray) -> torch.Tensor:
-    """Kornia's `pyrdown` along one axis, with each image's own length: blur, then resample."""
-    device = level.device
-    source = (np.arange(new.max()) + 0.5) * (old / new)[:, None] - 0.5
-    shape = [len(level), 1, 1]
-    shape[axis] = -1
-    first = upload(source.astype(np.int64), device).view(shape) - len(BINOMIAL) // 2
-    fraction = upload((source % 1).astype(np.float32), device).view(shape)
-    last = upload(old - 1, device).view(-1, 1, 1)
-    size = list(level.shape)
-    size[axis] = source.shape[1]
-    shrunk = level.new_zeros(size)
-    for tap, (before, here) in enumerate(pairwise([0, *BINOMIAL.tolist(), 0])):
-        reflected = (last - (last - (first + tap).abs()).abs()).clamp_(min=0)
-        shrunk.addcmul_(
-            level.gather(axis, reflected.expand(size)), here + (before - here) * fraction
+def _fill_pyramid(levels: list[torch.Tensor], stack: torch.Tensor, extents: torch.Tensor) -> None:
+    """Kornia's `pyrdown` at each image's own size: six taps that blur and resample at once."""
+    levels[0].copy_(stack)
+    if len(levels) == 1:
+        return
+    # These tables have the axes level, image, down or across, tap, and position.
+    old, new = extents[:-1, :, :, None, None], extents[1:, :, :, None, None]
+    positions = torch.arange(max(levels[1].shape[1:]), device=stack.device)
+    sources = (2 * positions + 1) * old - new  # in units of 1 / (2·new) pixels, so they are exact
+    fractions = (sources % (2 * new)).float() / (2 * new)
+    blur = upload(np.pad(BINOMIAL, 1).astype(np.float32)[:, None], stack.device)
+    weights = blur[1:] + (blur[:-1] - blur[1:]) * fractions
+    taps = sources // (2 * new) + torch.arange(-2, 4, device=stack.device)[:, None]
+    reflected = (old - 1 - (old - 1 - taps.abs()).abs()).clamp_(min=0)
+
+    for depth, target in enumerate(levels[1:]):
+        source = levels[depth]
+        for axis, shrunk in enumerate(
+            [source.new_zeros((*target.shape[:2], source.shape[2])), target]
+        ):
+            length = shrunk.shape[axis + 1]
+            for tap in range(taps.shape[3]):
+                index, weight = (
+                    table[depth, :, axis, tap, :length].unsqueeze(2 - axis)
+                    for table in (reflected, weights)
+                )
+                shrunk.addcmul_(source.gather(axis + 1, index.expand_as(shrunk)), weight)
+            source = shrunk
+
+
+def _correlate(maps: torch.Tensor, separable: np.ndarray) -> torch.Tensor:
+    """Filter (n, H, W) maps down and then across, only where the whole filter fits."""
+    for axis, weights in enumerate(separable.tolist(), 1):
+        length = maps.shape[axis] - len(weights) + 1
+        (first, weight), *others = (
+            (maps.narrow(axis, tap, length), weight) for tap, weight in enumerate(weights) if weight
         )
-    return shrunk
+        maps = first * weight
+        for shifted, weight in others:
+            maps.add_(shifted, alpha=weight)
+    return maps
 
 
-def _peaks(
-    level: torch.Tensor, extents: torch.Tensor, detector: Detector
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """(image, y, x) and response of each. No filter reaches from inside the border to padding."""
-    from kornia.feature import dog_response_single, hessian_response
+def _write_peaks(level: torch.Tensor, detector: Detector, peaks: torch.Tensor) -> None:
+    """Write the response of each strict local maximum into `peaks`, which has the level's shape."""
     from kornia.geometry.subpix import nms2d
 
     count, height, width = level.shape
-    places, responses = [], []
-    tall = max(_BAND.on(level.device) // (count * width), 8 * BORDER)
-    for rows in slices(height - 2 * BORDER, tall):
-        band = level[:, None, rows.start : rows.stop + 2 * BORDER]
-        band = band if band.is_cpu else band.double()  # cuDNN may pick a method that rounds more
-        if detector.hessian:
-            response = hessian_response(band).float()
-        else:
-            response = dog_response_single(band, *DOG_SIGMAS).abs().float()
-        response = nms2d(response, (2 * PEAK_REACH + 1,) * 2)[:, 0, BORDER:-BORDER, BORDER:-BORDER]
-        where = (response > detector.floor).nonzero()
-        responses.append(response[where.unbind(1)])
-        where[:, 1] += rows.start + BORDER
-        where[:, 2] += BORDER
-        places.append(where)
-    where = torch.cat(places)
-    inside = (where[:, 1:] < extents[where[:, 0]] - BORDER).all(1).nonzero()[:, 0]
-    return where[inside], torch.cat(responses)[inside]
+    unused = BORDER - PEAK_REACH - detector.filters.shape[2] // 2  # no point depends on this rim
+    band_rows = max(_BAND_PIXELS.on(level.device) // (count * width), 8 * BORDER)
+    for rows in slices(height - 2 * BORDER, band_rows):
+        band = level[:, rows.start + unused : rows.stop + 2 * BORDER - unused, unused:-unused]
+        first, second, *cross = (_correlate(band, separable) for separable in detector.filters)
+        response = (
+            first.mul_(second).sub_(cross[0].square_()) if cross else second.sub_(first).abs_()
+        )
+        maxima = nms2d(response[:, None], (2 * PEAK_REACH + 1,) * 2)
+        inner = maxima[:, 0, PEAK_REACH:-PEAK_REACH, PEAK_REACH:-PEAK_REACH]
+        peaks[:, rows.start + BORDER : rows.stop + BORDER, BORDER:-BORDER] = inner
 
 
 def _describe(pyramid: torch.Tensor, upright: bool, *place: torch.Tensor) -> torch.Tensor:
@@ -145,12 +166,16 @@ def _describe(pyramid: torch.Tensor, upright: bool, *place: torch.Tensor) -> tor
 def _patches(
     pyramid: torch.Tensor,
     directions: torch.Tensor,
-    origins: torch.Tensor,
-    pitches: torch.Tensor,
+    indices: torch.Tensor,
+    strides: torch.Tensor,
     extents: torch.Tensor,
     centres: torch.Tensor,
 ) -> torch.Tensor:
-    """(n, 18, 18): bilinear samples, with their edge repeated once for the gradients."""
+    """(n, 18, 18) bilinear samples, with their edge repeated once for the gradients.
+
+    Each point has its index in the flat pyramid, its level's row stride, and its image's height and
+    width and its own y and x in that level.
+    """
     along = upload(np.pad(SAMPLES, 1, mode="edge"), pyramid.device)
     cos, sin = directions.cos().view(-1, 1, 1), directions.sin().view(-1, 1, 1)
     offsets = (sin * along + cos * along[:, None], cos * along - sin * along[:, None])
@@ -159,18 +184,18 @@ def _patches(
         centre, last = centres[:, axis, None, None], extents[:, axis, None, None] - 1
         offset = offset.clamp(-centre, last - centre)
         whole = offset.floor().minimum(last - 1 - centre)
-        corners.append(whole.long() + centre)
+        corners.append(whole.long())
         fractions.append(offset - whole)
-    pitches = pitches.view(-1, 1, 1)
-    at = origins.view(-1, 1, 1) + corners[0] * pitches + corners[1]
+    strides = strides.view(-1, 1, 1)
+    at = indices.view(-1, 1, 1) + corners[0] * strides + corners[1]
     upper, lower = (
-        pyramid.take(row).lerp_(pyramid.take(row + 1), fractions[1]) for row in (at, at + pitches)
+        pyramid.take(row).lerp_(pyramid.take(row + 1), fractions[1]) for row in (at, at + strides)
     )
     return upper.lerp_(lower, fractions[0])
 
 
 def _between_bins(dx: torch.Tensor, dy: torch.Tensor, bins: int) -> tuple[torch.Tensor, ...]:
-    """Each gradient's size, the two bins that flank its direction, and the upper one's share."""
+    """Each gradient's magnitude, the two bins around its direction, and the upper one's share."""
     dx, dy = dx.flatten(1), dy.flatten(1)
     position = dy.atan2(dx) * (bins / math.tau)
     lower = position.floor()

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpubof.ops.common.cpu_keypoints import TINY, by_images, eighths, strongest_rows, sum_lanes
+from gpubof.ops.common.cpu_keypoints import (
+    TINY,
+    angle_in_eighths,
+    by_images,
+    strongest_rows,
+    sum_lanes,
+)
 from gpubof.ops.common.keypoints import Keypoints
 from gpubof.ops.common.simd import (
     LANES,
@@ -27,7 +33,6 @@ from gpubof.ops.surf import filters
 from gpubof.ops.surf.filters import (
     CROSS_WEIGHT,
     DIRECTIONS,
-    FLOOR,
     LAYERS,
     LOBES,
     MARGIN,
@@ -35,18 +40,19 @@ from gpubof.ops.surf.filters import (
     ORIENTATION_PATTERN,
     RADIUS,
     SECTOR,
-    SIGMA_A_LOBE,
+    SIGMA_PER_LOBE,
     SMALLEST_SIDE,
+    THRESHOLD,
     UNIT,
     ZERO,
     descriptor_pattern,
 )
 
-_haar, _summit = inlined(filters.haar), inlined(filters.summit)
+_haar, _interpolate_peak = inlined(filters.haar), inlined(filters.interpolate_peak)
 
 
-def surf(
-    pixels: torch.Tensor, sizes: np.ndarray, dimensions: int, upright: bool, most: int | None
+def find_and_describe(
+    pixels: torch.Tensor, sizes: np.ndarray, dimensions: int, upright: bool, max_points: int | None
 ) -> Keypoints:
     pattern = descriptor_pattern(dimensions)
 
@@ -54,7 +60,7 @@ def surf(
         height, width = image.shape
         integral = _integrate(image)
         peaks = np.empty((image.size // 3, 4), np.float32)  # no two of an octave are neighbours
-        points = strongest_rows(peaks[: _detect(integral, height, width, peaks)], most)
+        points = strongest_rows(peaks[: _detect(integral, height, width, peaks)], max_points)
         descriptors = np.empty((len(points), dimensions), np.uint8)
         _describe(
             integral, height, width, upright, *ORIENTATION_PATTERN, *pattern, points, descriptors
@@ -67,7 +73,7 @@ def surf(
 
 @kernel
 def _integrate(image: Any) -> Any:
-    """Of the image with its edge repeated. The margins are most of a small one, and cost little."""
+    """The integral image, with the edge repeated. Rows of the margin reuse the edge row's sums."""
     height, width = image.shape
     # A spare row takes the vectors that run past the last one's end.
     integral = np.empty((height + 2 * MARGIN + 2, width + 2 * MARGIN + 1), np.int32)
@@ -92,7 +98,7 @@ def _integrate(image: Any) -> Any:
 
 
 @inlined
-def _bend(sums: Any, at: int, stride: int, lobe: int) -> Any:
+def _second_derivative(sums: Any, at: int, stride: int, lobe: int) -> Any:
     """Three lobes weighted 1, −2, 1."""
     half = lobe // 2
     whole = load(sums, at + (lobe + half + 1) * stride) - load(sums, at - (lobe + half) * stride)
@@ -100,12 +106,12 @@ def _bend(sums: Any, at: int, stride: int, lobe: int) -> Any:
 
 
 @inlined
-def _band(sums: Any, at: int, stride: int, lobe: int) -> Any:
+def _box(sums: Any, at: int, stride: int, lobe: int) -> Any:
     return load(sums, at + lobe * stride) - load(sums, at + (1 - lobe) * stride)
 
 
 @inlined
-def _slope(sums: Any, at: int, stride: int, lobe: int) -> Any:
+def _first_derivative(sums: Any, at: int, stride: int, lobe: int) -> Any:
     """The lobe after a pixel, less the lobe before it."""
     after = load(sums, at + (lobe + 1) * stride) - load(sums, at + stride)
     return after - load(sums, at) + load(sums, at - lobe * stride)
@@ -113,18 +119,21 @@ def _slope(sums: Any, at: int, stride: int, lobe: int) -> Any:
 
 @inlined
 def _determinants(integral: Any, y: int, width: int, lobe: int, lines: Any, row: Any) -> None:
-    """A whole row, even where few columns are wanted: vectors are quicker than strides."""
+    """One row of responses. Computing every column in vectors is quicker than skipping some."""
     pitch, reach = integral.shape[1], 3 * lobe // 2 + 1
     second, third = len(lines) // 3, 2 * len(lines) // 3
     for x in range(MARGIN - reach, MARGIN + width + reach, LANES):
         at = (y + MARGIN) * pitch + x
-        store(lines, x, _band(integral, at, pitch, lobe))
-        store(lines, second + x, _bend(integral, at, pitch, lobe))
-        store(lines, third + x, _slope(integral, at, pitch, lobe))
+        store(lines, x, _box(integral, at, pitch, lobe))
+        store(lines, second + x, _second_derivative(integral, at, pitch, lobe))
+        store(lines, third + x, _first_derivative(integral, at, pitch, lobe))
     gain = 1 / (3 * lobe) ** 4
     for x in range(MARGIN, MARGIN + width, LANES):
-        xx, yy = to_float(_bend(lines, x, 1, lobe)), to_float(_band(lines, second + x, 1, lobe))
-        xy = to_float(_slope(lines, third + x, 1, lobe))
+        xx, yy = (
+            to_float(_second_derivative(lines, x, 1, lobe)),
+            to_float(_box(lines, second + x, 1, lobe)),
+        )
+        xy = to_float(_first_derivative(lines, third + x, 1, lobe))
         store(row, x - MARGIN, (xx * yy - xy * xy * CROSS_WEIGHT) * gain)
 
 
@@ -132,7 +141,7 @@ def _determinants(integral: Any, y: int, width: int, lobe: int, lines: Any, row:
 def _maxima(ring: Any, y: int, layer: int, x: int) -> int:
     """A bit for each of 16 samples that is a peak. Of equal neighbours, the first is the peak."""
     pitch = ring.shape[2]
-    earlier = later = splat(FLOOR)
+    earlier = later = splat(THRESHOLD)
     for dy in range(-1, 2):
         for ds in range(-1, 2):
             at = ((y + dy) % 3 * LAYERS + layer + ds) * pitch + x
@@ -156,10 +165,10 @@ def _refine(ring: Any, octave: int, y: int, layer: int, x: int, cube: Any, point
                 cube[row, depth, column] = ring[
                     (y + row - 1) % 3, layer + depth - 1, x + column - 1
                 ]
-    dx, dy, ds = _summit(cube)
+    dx, dy, ds = _interpolate_peak(cube)
     step, spacing = 1 << octave, LOBES[octave, 1] - LOBES[octave, 0]
     point[0], point[1] = x * step + dx * step, y * step + dy * step
-    point[2], point[3] = (LOBES[octave, layer] + ds * spacing) * SIGMA_A_LOBE, cube[1, 1, 1]
+    point[2], point[3] = (LOBES[octave, layer] + ds * spacing) * SIGMA_PER_LOBE, cube[1, 1, 1]
     return abs(dx) <= 1 and abs(dy) <= 1 and abs(ds) <= 1
 
 
@@ -206,7 +215,7 @@ def _wavelets(
     integral: Any, height: int, width: int, point: Any, cos: float, sin: float,
     xs: Any, ys: Any, reach: float, dx: Any, dy: Any,
 ) -> None:  # fmt: skip
-    """Haar responses at a turned pattern's offsets from a point; 0 outside the image."""
+    """Haar responses at a rotated pattern's offsets from a point; 0 outside the image."""
     scale, pitch = point[2], integral.shape[1]
     for at in range(0, xs.size, LANES):  # the nearest pixel corners, where the responses will go
         x, y = load(xs, at), load(ys, at)
@@ -226,7 +235,7 @@ def _wavelets(
 def _direction(dx: Any, dy: Any, weights: Any, bins: Any, sums: Any) -> tuple[float, float]:
     """The unit vector along the longest sum of the responses within a sliding sector."""
     for at in range(0, len(weights), LANES):
-        angles = eighths(to_float(load(dx, at)), to_float(load(dy, at)))
+        angles = angle_in_eighths(to_float(load(dx, at)), to_float(load(dy, at)))
         store(bins, at, truncate(angles * (DIRECTIONS / 8) + 0.5))
     sums[:] = 0
     for at in range(len(weights)):
@@ -263,8 +272,8 @@ def _describe(
     dx, dy = np.empty(xs.size, np.int32), np.empty(xs.size, np.int32)
     bins, directions = np.empty(xs.size, np.int32), np.empty((DIRECTIONS, 2), np.int64)
     sums, scratch = np.empty(dimensions, np.float32), np.empty(LANES, np.float32)
-    for number in range(len(points)):
-        point, cos, sin = points[number], 1.0, 0.0
+    for index in range(len(points)):
+        point, cos, sin = points[index], 1.0, 0.0
         if not upright:
             _wavelets(integral, height, width, point, cos, sin, disc_x, disc_y, 2.0, dx, dy)
             cos, sin = _direction(dx, dy, disc_weights, bins, directions)
@@ -285,4 +294,4 @@ def _describe(
             energy = energy + load(sums, at) * load(sums, at)
         gain = np.float32(UNIT / math.sqrt(sum_lanes(energy, scratch) + TINY))
         for at in range(dimensions):
-            descriptors[number, at] = int(sums[at] * gain + np.float32(ZERO + 0.5))
+            descriptors[index, at] = int(sums[at] * gain + np.float32(ZERO + 0.5))

@@ -1,6 +1,6 @@
-"""The box filters, sampling patterns and formulas of SURF, which both its forms share.
+"""The box filters, sampling patterns and formulas of SURF, which both its kernels share.
 
-Conventions: pixel centres are whole numbers, x runs right and y down. The image is extended by
+Conventions: pixel centres are integers, x runs right and y down. The image is extended by
 repeating its edge, and entry (y + MARGIN, x + MARGIN) of the integral image sums all that lies
 above and left of pixel (y, x). It is int32 and may wrap round: no box sums to 2³¹, so differences
 are exact however large the image. Entry `sum·regions + region` of a descriptor is one sum of one
@@ -20,9 +20,9 @@ OCTAVES, LAYERS = 4, 4
 LOBES = (np.arange(1, LAYERS + 1) << np.arange(1, OCTAVES + 1)[:, None]) + 1
 MARGIN = 3 * int(LOBES.max()) // 2 + 1
 SMALLEST_SIDE = 3 * int(LOBES[0, 1])  # a point's filter must be no larger than the image
-SIGMA_A_LOBE = 1.2 / 3
+SIGMA_PER_LOBE = 1.2 / 3
 CROSS_WEIGHT = 0.9**2
-FLOOR = 0.1  # of the determinant, for grey values of 0..255
+THRESHOLD = 0.1  # of the determinant, for grey values of 0..255
 RADIUS = 10.0  # half the side of the square described, in units of the scale s
 DIRECTIONS, SECTOR = 72, 12  # the sector of π/3 slides in steps of 5°
 DIMENSIONS = (64, 128, 256)
@@ -49,7 +49,7 @@ def descriptor_pattern(dimensions: int) -> Pattern:
 
 
 def _orientation_pattern() -> Pattern:
-    """Whole weights make the sums exact in any order. Three of 0 fill the last vector."""
+    """Integer weights make the sums exact in any order. Three zeros fill the last vector."""
     y, x = np.mgrid[-6:7, -6:7]
     disc = x * x + y * y < 36
     planes = np.stack([x, y, np.round(4096 * np.exp(-(x * x + y * y) / (2 * 2.0**2)))])
@@ -75,7 +75,7 @@ def haar(integral: Any, centre: Any, across: Any, down: Any) -> tuple[Any, Any]:
     )
 
 
-def summit(cube: Any) -> tuple[Any, Any, Any]:
+def interpolate_peak(cube: Any) -> tuple[Any, Any, Any]:
     """The x, y and layer offsets of the top of the quadratic through cube[y, layer, x]."""
     twice = 2 * cube[1, 1, 1]
     x, xx = (cube[1, 1, 2] - cube[1, 1, 0]) / 2, cube[1, 1, 2] + cube[1, 1, 0] - twice

@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gpubof.core.ragged import upload
-from gpubof.ops.common.keypoints import Keypoints, by_stacks, in_blocks
+from gpubof.core.ragged import indices_of, upload
+from gpubof.ops.common.keypoints import Keypoints, Levels, by_stacks, in_blocks
 from gpubof.ops.common.ranking import best_of_each
 from gpubof.ops.surf.filters import (
     CROSS_WEIGHT,
     DIRECTIONS,
-    FLOOR,
     LAYERS,
     LOBES,
     MARGIN,
@@ -22,33 +21,34 @@ from gpubof.ops.surf.filters import (
     ORIENTATION_PATTERN,
     RADIUS,
     SECTOR,
-    SIGMA_A_LOBE,
+    SIGMA_PER_LOBE,
     SMALLEST_SIDE,
+    THRESHOLD,
     UNIT,
     ZERO,
     descriptor_pattern,
     haar,
-    summit,
+    interpolate_peak,
 )
 
 Taps = tuple[tuple[int, int], ...]  # offsets along one axis of an integral image, and weights
+_CUBE = list(product(range(-1, 2), repeat=3))  # offsets in y, layer and x
 
 
-def surf(
-    pixels: torch.Tensor, sizes: np.ndarray, dimensions: int, upright: bool, most: int | None
+def find_and_describe(
+    pixels: torch.Tensor, sizes: np.ndarray, dimensions: int, upright: bool, max_points: int | None
 ) -> Keypoints:
-    find = partial(_find, dimensions=dimensions, upright=upright, most=most)
+    find = partial(_find, dimensions=dimensions, upright=upright, max_points=max_points)
     return by_stacks(find, pixels, sizes, SMALLEST_SIDE, MARGIN, dimensions)
 
 
 def _find(
-    stack: torch.Tensor, sizes: np.ndarray, dimensions: int, upright: bool, most: int | None
+    stack: torch.Tensor, sizes: np.ndarray, dimensions: int, upright: bool, max_points: int | None
 ) -> Keypoints:
     integral = functional.pad(stack, (1, 0, 1, 0)).int().cumsum_(2).cumsum_(1)
     extents = upload(sizes, stack.device)
-    found = [_peaks(integral, extents, octave) for octave in range(OCTAVES)]
-    owners, points, strengths = (torch.cat(column) for column in zip(*found, strict=True))
-    kept = best_of_each(strengths, owners, most)
+    owners, points, strengths = _detect(integral, sizes.max(0), extents)
+    kept = best_of_each(strengths, owners, max_points)
     owners, points = owners[kept], points[kept]
     describe = partial(_describe, integral, dimensions, upright)
     descriptors = in_blocks(describe, owners, extents[owners], points)
@@ -70,45 +70,60 @@ def _filter(integral: torch.Tensor, down: Taps, across: Taps, step: int) -> torc
 
 
 def _determinants(integral: torch.Tensor, lobe: int, step: int) -> torch.Tensor:
+    """The Hessian's determinant. The taps are a second derivative, a box and a first one."""
     half = lobe // 2
-    bend = ((lobe + half + 1, 1), (half + 1, -3), (-half, 3), (-lobe - half, -1))
-    band = ((lobe, 1), (1 - lobe, -1))
-    slope = ((lobe + 1, 1), (1, -1), (0, -1), (-lobe, 1))
-    straight = _filter(integral, band, bend, step).mul_(_filter(integral, bend, band, step))
-    cross = _filter(integral, slope, slope, step).square_().mul_(CROSS_WEIGHT)
+    second = ((lobe + half + 1, 1), (half + 1, -3), (-half, 3), (-lobe - half, -1))
+    box = ((lobe, 1), (1 - lobe, -1))
+    first = ((lobe + 1, 1), (1, -1), (0, -1), (-lobe, 1))
+    straight = _filter(integral, box, second, step).mul_(_filter(integral, second, box, step))
+    cross = _filter(integral, first, first, step).square_().mul_(CROSS_WEIGHT)
     return straight.sub_(cross).mul_(1 / (3 * lobe) ** 4)
 
 
-def _peaks(integral: torch.Tensor, extents: torch.Tensor, octave: int) -> tuple[torch.Tensor, ...]:
-    """The image, the x, y and scale, and the response of each of one octave's points."""
-    step, lobes = 1 << octave, LOBES[octave].tolist()
-    rows, columns = (-(-(side - 2 * MARGIN - 1) // step) for side in integral.shape[1:])
-    responses = integral.new_empty((len(integral), rows, LAYERS, columns), dtype=torch.float32)
-    for index, lobe in enumerate(lobes):
-        responses[:, :, index] = _determinants(integral, lobe, step)
+def _mark_maxima(responses: torch.Tensor, peaks: torch.Tensor) -> None:
+    """Both are (n, rows, layers, columns). Of equal neighbours, the first is the peak."""
+    _, rows, _, columns = responses.shape
 
     def shifted(y: int, layer: int, x: int) -> torch.Tensor:
-        return responses[:, y : rows - 2 + y, layer : LAYERS - 2 + layer, x : columns - 2 + x]
+        return responses[
+            :, 1 + y : rows - 1 + y, 1 + layer : LAYERS - 1 + layer, 1 + x : columns - 1 + x
+        ]
 
-    middle, neighbours = (1, 1, 1), list(product(range(3), repeat=3))
-    peaks = shifted(*middle) > FLOOR
-    for neighbour in neighbours:  # of equal neighbours, the first is the peak
-        if neighbour != middle:
-            compare = torch.gt if neighbour < middle else torch.ge
-            peaks &= compare(shifted(*middle), shifted(*neighbour))
-    owners, y, layer, x = peaks.nonzero().unbind(1)
-    corners = ((owners * rows + y) * LAYERS + layer) * columns + x
-    around = upload(np.array(neighbours) @ [LAYERS * columns, columns, 1], integral.device)
-    cubes = responses.take(around[:, None] + corners).view(3, 3, 3, len(corners))
+    middle, inner = shifted(0, 0, 0), peaks[:, 1:-1, 1:-1, 1:-1]
+    inner |= middle > THRESHOLD
+    for offset in _CUBE:
+        if any(offset):
+            inner &= (torch.gt if offset < (0, 0, 0) else torch.ge)(middle, shifted(*offset))
 
-    offsets, spacing = torch.stack(summit(cubes.double()), 1), lobes[1] - lobes[0]
-    places = torch.stack([(x + 1) * step, (y + 1) * step, lobes[1] + layer * spacing], 1)
+
+def _detect(
+    integral: torch.Tensor, padded_size: np.ndarray, extents: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The image, the x, y and scale, and the response of each point, octave by octave."""
+    device, steps = integral.device, 1 << np.arange(OCTAVES)
+    rows, columns = -(-padded_size[:, None] // steps)
+    shapes = np.column_stack(np.broadcast_arrays(len(integral), rows, LAYERS, columns))
+    responses, peaks = (Levels(shapes, dtype, device) for dtype in (torch.float32, torch.bool))
+    for octave, layers in enumerate(responses.views):
+        for index, lobe in enumerate(LOBES[octave].tolist()):
+            layers[:, :, index] = _determinants(integral, lobe, 1 << octave)
+        _mark_maxima(layers, peaks.views[octave])
+
+    indices = indices_of(peaks.flat)
+    octaves, owners, y, layer, x = peaks.unravel(indices)
+    around = upload(_CUBE @ np.stack([LAYERS * columns, columns, np.ones_like(columns)]), device)
+    cubes = responses.flat.take(around[:, octaves] + indices).view(3, 3, 3, len(indices))
+    # This takes few operations, and float32 would move some wavelets to other pixels.
+    offsets = torch.stack(interpolate_peak(cubes.double()), 1)
+    spacings = upload(np.column_stack([steps, steps, LOBES[:, 1] - LOBES[:, 0]]), device)[octaves]
+    places = torch.stack([x, y, layer + 1], 1) * spacings
+    places[:, 2] += 1  # a lobe is one pixel longer than a multiple of its octave's spacing
     room = extents[owners].flip(1)
-    fits = (places[:, :2] + step < room).all(1) & (3 * places[:, 2] <= room.amin(1))
-    kept = (fits & (offsets.abs() <= 1).all(1)).nonzero()[:, 0]
-    points = places + offsets * upload(np.array([step, step, spacing]), integral.device)
-    points[:, 2] *= SIGMA_A_LOBE
-    return owners[kept], points[kept].float(), cubes[middle][kept]
+    fits = ((places + spacings)[:, :2] < room).all(1) & (3 * places[:, 2] <= room.amin(1))
+    kept = indices_of(fits & (offsets.abs() <= 1).all(1))
+    points = places + offsets * spacings
+    points[:, 2] *= SIGMA_PER_LOBE
+    return owners[kept], points[kept].float(), cubes[1, 1, 1][kept]
 
 
 def _wavelets(
@@ -142,6 +157,7 @@ def _directions(
     votes = torch.stack([dx, dy], 1) * weights.long()
     sums = votes.new_zeros((len(votes), 2, DIRECTIONS))
     sums.scatter_add_(2, bins[:, None].expand_as(votes), votes)
+    # The squares overflow int64, and float32 would choose another of two nearly equal sectors.
     sectors = torch.cat([sums, sums[..., : SECTOR - 1]], 2).unfold(2, SECTOR, 1).sum(3).double()
     squares, best = sectors.square().sum(1, keepdim=True).max(2, keepdim=True)
     vectors = sectors.take_along_dim(best, 2) / squares.sqrt().clamp_(min=1)
