@@ -29,6 +29,7 @@ from gpubof import (
     Images,
     Precomputed,
 )
+from gpubof.estimator import engine_of
 
 POINTS, SCALES = 500, (1, 0.707, 0.5)
 
@@ -122,7 +123,7 @@ def decoding(images: Images, folder: Path) -> Race:
 
     model = BagOfFeatures(device="cpu", max_side=None)
     return race(
-        lambda: [batch.images.pixels for batch in model.batches(files)],
+        lambda: [batch.images.pixels for batch in engine_of(model).inputs(files).batches],
         {
             "OpenCV": lambda: [cv2.imread(file, cv2.IMREAD_GRAYSCALE) for file in files],
             "Pillow": lambda: [pillow(file) for file in files],
@@ -142,7 +143,7 @@ def precomputed(images: Images, folder: Path) -> Race:
 
     model = BagOfFeatures(Precomputed(), device="cpu")
     return race(
-        lambda: [batch.points.descriptors for batch in model.batches(files)],
+        lambda: [batch.points.descriptors for batch in engine_of(model).inputs(files).batches],
         {"NumPy's `load`": lambda: [load(file)["descriptors"] for file in files]},
         lambda ours, theirs: np.array_equal(torch.cat(ours), np.concatenate(theirs)),
     )

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from page import Page
 
 from gpubof import BagOfFeatures, Images, IttiKoch, SaliencyModel, TwoStepPCA
+from gpubof.estimator import engine_of
 
 PEER = "NumPy, OpenCV"
 Mapper = Callable[[np.ndarray], np.ndarray]  # (H, W, 3) uint8 -> (H, W)
@@ -109,7 +110,7 @@ def run(inputs: Inputs, page: Page) -> None:
     )
     page.table("model", "peer", *inputs.three_sizes)
     sizes = list(inputs.three_sizes.values())
-    pca = TwoStepPCA().fit(BagOfFeatures(device="cpu").batches(sizes[1]))
+    pca = TwoStepPCA().fit(engine_of(BagOfFeatures(device="cpu")).inputs(sizes[1]).batches)
     cv2.setNumThreads(1)
     with one_thread():
         for name, model in {"two-step PCA": pca, "Itti and Koch": IttiKoch()}.items():

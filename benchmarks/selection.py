@@ -25,6 +25,7 @@ from gpubof import (
     Strongest,
     Supervised,
 )
+from gpubof.estimator import engine_of
 
 
 class Points(NamedTuple):
@@ -117,7 +118,8 @@ def run(inputs: Inputs, page: Page) -> None:
     page.table("rule", "peer", *inputs.three_sizes)
     small, usual, large = inputs.three_sizes.values()
     medium, extractor = inputs.mosaic(*inputs.size((5, 5), (1, 2))), DenseSIFT()
-    training = replace(BagOfFeatures(device="cpu").batches(usual), labels=np.arange(len(usual)) % 2)
+    batches = engine_of(BagOfFeatures(device="cpu")).inputs(usual).batches
+    training = replace(batches, labels=np.arange(len(usual)) % 2)
     training = training.then(lambda batch: replace(batch, features=extractor.extract(batch.images)))
     cv2.setNumThreads(1)
     with one_thread():

@@ -1,89 +1,80 @@
-"""`BagOfFeatures`: the stages, joined into one scikit-learn estimator."""
+"""`BagOfFeatures`: the engine as a scikit-learn estimator."""
 
 import os
-import warnings
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import ClassifierMixin
-from sklearn.exceptions import NotFittedError
 
-from gpubof.classify.base import Classifier, as_decisions, number_classes
-from gpubof.classify.svm import SVM
-from gpubof.core import checks
-from gpubof.core.errors import BadSetting, ResultWarning, UserError
-from gpubof.core.model_file import read_stage, write_stage
-from gpubof.core.stage import Stage, clone, is_learnt
-from gpubof.data.batches import Batches
-from gpubof.data.sources.inputs import Batch, Handler, fail
-from gpubof.encoding.base import MAX_LENGTH, Encoder, require_length
-from gpubof.encoding.histogram import Histogram
+from gpubof.channel import STAGES, Channel
+from gpubof.classify.base import Classifier, as_decisions
+from gpubof.core.labels import best_labels
+from gpubof.core.stage import Stage, check_is_fitted, defaults_of, learnt_of
+from gpubof.encoding.base import Encoder
+from gpubof.engine import Engine, Tally
 from gpubof.features.base import Extractor
-from gpubof.features.dense_sift import DenseSIFT
-from gpubof.ops.dispatch import BACKENDS, resolve_backend
-from gpubof.runtime.context import Context
-from gpubof.runtime.devices import PerDevice, gather, resolve_device
-from gpubof.runtime.threads import allowed_cores, using_threads
-from gpubof.selection.base import KeepAll, Selection
+from gpubof.runtime.devices import gather, resolve_device
+from gpubof.selection.base import Selection
 from gpubof.vocabulary.kmeans import Vocabulary
 
-# For each stage: the class that it must belong to, and the default.
-_STAGES: dict[str, tuple[type[Stage], type[Stage]]] = {
-    "features": (Extractor, DenseSIFT),
-    "selection": (Selection, KeepAll),
-    "vocabulary": (Vocabulary, Vocabulary),
-    "encoding": (Encoder, Histogram),
-    "classifier": (Classifier, SVM),
-}
 _HOST = torch.device("cpu")
-_BATCH_ENTRIES = PerDevice(1 << 23, 1 << 27)  # of one batch's vectors
 
 
-class Encoded(NamedTuple):
-    """One batch's vectors, how many points made them and, once classified, their scores."""
+class BagOfFeatures(Stage):
+    """Describe, select, encode and classify images, as one scikit-learn estimator.
 
-    indices: np.ndarray
-    vectors: torch.Tensor
-    found: int
-    kept: int
-    empty: torch.Tensor | int  # images without points
-    scores: torch.Tensor = torch.empty(0)  # (n, classes), on the host
+    Wherever it takes `images`, they are paths, PIL images, arrays or tensors of any mix of sizes, a
+    batch array, or one `Images` or `Features`.
 
+    Parameters
+    ----------
+    features : Extractor, default DenseSIFT()
+        Finds and describes each image's points.
+    selection : Selection, default KeepAll()
+        Keeps some of the points.
+    vocabulary : Vocabulary, default Vocabulary()
+        How the visual words are learnt.
+    encoding : Encoder, default Histogram()
+        Pools an image's points into one vector.
+    classifier : Classifier, default SVM()
+        Labels the vectors.
+    device : str, default "auto"
+        "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+    backend : {"auto", "fused", "library"}, default "auto"
+        Whether gpubof's own kernels or the libraries' operations run.
+    seed : int, default 0
+        Decides every random choice.
+    max_side : int or None, default 300
+        Images with a longer side are shrunk to this many pixels. None leaves them as they are.
+    threads : int or None, default None
+        None uses every core that the process may use.
 
-@dataclass
-class Tally:
-    images: int = 0
-    found: int = 0
-    kept: int = 0
-    empty: torch.Tensor | int = 0
+    Attributes
+    ----------
+    features_, selection_, vocabulary_, encoding_, classifier_ : Stage
+        The fitted stages. Those that were passed in stay unfitted.
+    classes_ : ndarray of shape (classes,)
+        The sorted labels.
 
-    def count(self, parts: Iterable[Encoded]) -> Iterator[Encoded]:
-        for part in parts:
-            self.images += len(part.indices)
-            self.found += part.found
-            self.kept += part.kept
-            self.empty = self.empty + part.empty
-            yield part
+    References
+    ----------
+    Csurka, Dance, Fan, Willamowski and Bray, "Visual categorization with bags of keypoints", 2004.
 
-    def warn(self) -> None:
-        if empty := int(self.empty):
-            message = f"{empty} of {self.images} images have no points, and so a vector of zeros"
-            warnings.warn(message, ResultWarning, stacklevel=4)
-
-
-class BagOfFeatures(ClassifierMixin, Stage):
-    """Describe, select, encode and classify images.
-
-    A stage left as None is the default: `DenseSIFT()`, no selection, `Vocabulary()`, `Histogram()`
-    and `SVM()`. Images are paths, PIL images, arrays or tensors of any sizes, or one `Images` or
-    `Features`; those longer than `max_side` are shrunk. `threads=None` uses every allowed core.
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import BagOfFeatures, Vocabulary
+    >>> upright = [np.tile(np.arange(48, dtype=np.uint8) % n * 20, (48, 1)) for n in (7, 9, 11)]
+    >>> images = upright + [image.T for image in upright]
+    >>> model = BagOfFeatures(vocabulary=Vocabulary(size=4))
+    >>> model.fit(images, ["upright"] * 3 + ["level"] * 3).predict(images[2:4]).tolist()
+    ['upright', 'level']
     """
+
+    channels_: list[Channel]
+    classifier_: Classifier
 
     def __init__(
         self,
@@ -110,225 +101,170 @@ class BagOfFeatures(ClassifierMixin, Stage):
         self.threads = threads
 
     def fit(self, images: Any, labels: Any = None) -> Self:
-        """Learn every stage; without labels, all but the classifier."""
-        self.check_all()
-        # A copy learns, so that a fit that fails leaves this model as it was.
-        fresh, tally = clone(self), Tally()
-        training = replace(fresh.batches(images), retain=True)
-        if not len(training):
-            raise UserError("there are no images to fit to")
-        if labels is not None:
-            classes, numbers = number_classes(labels, len(training))
-            training = replace(training, labels=numbers)
-            self.check_problem(len(training))
-        with self.working():
-            fresh.fit_encoder(training)
-            if labels is not None:
-                parts = tally.count(fresh.vectors_of(training))
-                fresh.fit_classifier(parts, classes[numbers], training.context)
-        tally.warn()
-        self.forget()
-        self.__dict__.update({key: value for key, value in vars(fresh).items() if is_learnt(key)})
-        return self
+        """Learn every stage. A fit that fails leaves the model as it was.
 
-    def fit_transform(self, images: Any, labels: Any = None) -> np.ndarray:
+        Parameters
+        ----------
+        images : collection of n images
+        labels : array-like of shape (n,), optional
+            All text or all numbers. Without labels, all but the classifier is learnt.
+        """
+        engine = engine_of(self)
+        engine.forget()
+        engine.check_all()
+        with engine.working():
+            tally = engine.fit(engine.inputs(images), labels)
+        tally.warn(stacklevel=2)
+        return self._take_learnt(engine)
+
+    def fit_transform(self, images: Any, labels: Any = None) -> Any:
+        """`fit`, and then `transform` of the same images."""
         images = list(images) if isinstance(images, Iterator) else images
         return self.fit(images, labels).transform(images)
 
-    def transform(self, images: Any) -> np.ndarray:
-        """(n, D) unnormalised float32 vectors."""
-        return self._collect(images, self.vector_length, _HOST, scored=False).numpy()
+    def transform(self, images: Any) -> Any:
+        """The (n, D) unnormalised float32 vectors, as a NumPy array or as `set_output` asks."""
+        vectors = self._collect(images, self.vector_length, _HOST, scored=False).numpy()
+        # Nobody can have asked for a data frame without importing scikit-learn.
+        return self._framed(vectors, images) if "sklearn" in sys.modules else vectors
 
     def encode(self, images: Any) -> torch.Tensor:
-        """As `transform`, but the vectors stay on the model's device."""
+        """The (n, D) unnormalised float32 vectors, as a tensor that stays on the model's device."""
         return self._collect(images, self.vector_length, resolve_device(self.device), scored=False)
 
     def predict(self, images: Any) -> np.ndarray:
-        winners = self._scores(images).argmax(1)
-        return self.classes_[winners]
+        """The (n,) labels, of the type that `fit` was given."""
+        scores = self._collect(images, len(self.classes_), _HOST, scored=True)
+        return best_labels(scores.numpy(), self.classes_)[0]
 
     def decision_function(self, images: Any) -> np.ndarray:
         """(n, classes) scores in the order of `classes_`; (n,) for two, as in scikit-learn."""
-        return as_decisions(self._scores(images))
+        return as_decisions(self._collect(images, len(self.classes_), _HOST, scored=True).numpy())
+
+    def score(self, images: Any, labels: Any, sample_weight: Any = None) -> float:
+        """The fraction of the images that get their own label, weighted if weights are given."""
+        from sklearn.metrics import accuracy_score
+
+        return accuracy_score(labels, self.predict(images), sample_weight=sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        self._require("encoding_")
-        write_stage(self, Path(path).expanduser())
+        """Write the fitted model as one safetensors file, which `gpubof.load` opens."""
+        check_is_fitted(self)
+        engine_of(self).save(path)
 
     @property
-    def classes_(self) -> np.ndarray:
-        self._require("classifier_")
-        return self.classifier_.classes_
+    def features_(self) -> Extractor:
+        """The fitted extractor."""
+        return self._channel().features_
+
+    @property
+    def selection_(self) -> Selection:
+        """The fitted selection rule."""
+        return self._channel().selection_
 
     @property
     def vocabulary_(self) -> Vocabulary:
-        self._require("encoding_")
+        """The fitted vocabulary, whose words lie in the encoder's space."""
         return self.encoding_.vocabulary_
 
     @property
+    def encoding_(self) -> Encoder:
+        """The fitted encoder."""
+        return self._channel().encoding_
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The sorted labels."""
+        check_is_fitted(self, "classifier_", "fit(images, labels)")
+        return self.classifier_.classes_
+
+    @property
     def vector_length(self) -> int:
-        words = self.vocabulary_.words_
-        return self.encoding_.length(*words.shape)
+        """D, the number of entries in an image's vector."""
+        return self._channel().vector_length
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The (D,) names of a vector's entries: `bagoffeatures0`, `bagoffeatures1` and so on."""
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{index}" for index in range(self.vector_length)], object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose what `transform` returns, as for any scikit-learn transformer.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"} or None
+            A NumPy array, or that library's data frame. None changes nothing.
+        """
+        import sklearn  # noqa: F401 (transform makes data frames only once it is imported)
+
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}  # the name that `clone` copies
+        return self
 
     def set_params(self, **params: Any) -> Self:
-        for name in {key.partition("__")[0] for key in params if "__" in key} & set(_STAGES):
-            setattr(self, name, self.stage(name))  # a default must exist before it can be changed
+        """Change settings. `vocabulary__size=64` reaches into a stage, even one left as None."""
+        engine = engine_of(self)
+        for name in {key.partition("__")[0] for key in params if "__" in key}:
+            if name in STAGES:
+                setattr(self, name, engine.channels[0].stage(name))
+            elif name == "classifier":
+                self.classifier = engine.given_classifier
         return super().set_params(**params)
 
+    def check(self) -> None:
+        """Raise `BadSetting` for a setting that cannot work."""
+        engine_of(self).check_all()
+
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import TransformerTags
+        from sklearn.utils import ClassifierTags, TransformerTags
 
         tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         tags.transformer_tags = TransformerTags(preserves_dtype=[])
-        tags.target_tags.required = False
         return tags
 
-    def stage(self, name: str) -> Any:
-        """The unfitted stage of that name, or its default."""
-        return _STAGES[name][1]() if getattr(self, name) is None else getattr(self, name)
+    def _channel(self) -> Channel:
+        check_is_fitted(self, "channels_")
+        return self.channels_[0]
 
-    def check(self) -> None:
-        for name, (kind, _) in _STAGES.items():
-            if not isinstance(self.stage(name), kind):
-                raise BadSetting(name, self.stage(name), f"an instance of gpubof.{kind.__name__}")
-        checks.choice("backend", self.backend, BACKENDS)
-        checks.seed("seed", self.seed)
-        checks.integer("max_side", self.max_side, 1, optional=True)
-        checks.integer("threads", self.threads, 1, 4096, optional=True)
-        require_length(self._planned_length())
-
-    def check_fitted(self) -> None:
-        """That the learnt stages fit together, as they may not in a file from elsewhere."""
-        self.check_all()
-        for name in ("features", "selection", "encoding"):
-            if not isinstance(stage := getattr(self, f"{name}_"), _STAGES[name][0]):
-                raise BadSetting(name, stage, "a fitted stage of that kind")
-            stage.check_all()
-        if "classifier_" in vars(self):
-            self.classifier_.check_all()
-        length = self.vector_length
-        if length > MAX_LENGTH or (
-            "classifier_" in vars(self) and self.classifier_.n_features_in_ != length
-        ):
-            raise UserError(f"its vectors of {length:,} entries do not suit its classifier")
-
-    # The steps of fitting and predicting, for callers that time, cache or stream them.
-
-    def working(self) -> AbstractContextManager[int]:
-        return using_threads(int(self.threads or allowed_cores()))
-
-    def context(self) -> Context:
-        backend = resolve_backend(self.backend, resolve_device(self.device))
-        return Context(backend.setting, int(self.seed))
-
-    def batches(
-        self, images: Any, context: Context | None = None, on_unreadable: Handler = fail
-    ) -> Batches:
-        # Once fitted, an extractor can refuse a file unlike those in training.
-        extractor = vars(self).get("features_") or self.stage("features")
-        source = extractor.source(images, self.max_side, self.needs_colour, on_unreadable)
-        return Batches(source, resolve_device(self.device), context or self.context())
-
-    def check_problem(self, count: int) -> None:
-        """Refuse, before any image is read, a classifier that cannot learn from `count` images."""
-        device, kind = resolve_device(self.device), self.stage("encoding").kind
-        self.stage("classifier").check_problem(kind, count, self._planned_length(), device)
-
-    def fit_encoder(self, training: Batches) -> None:
-        """Learn the stages from pixels to vectors."""
-        context, timer = training.context, training.context.timer
-        with timer.stage("describe"):
-            self.features_ = clone(self.stage("features")).fit(training, context)
-        described = training.then(lambda batch: self._describe(batch, training))
-        with timer.stage("select"):
-            self.selection_ = clone(self.stage("selection")).fit(described, context)
-        selected = described.then(lambda batch: self._select(batch, context))
-        with timer.stage("vocabulary"):
-            vocabulary = clone(self.stage("vocabulary"))
-            self.encoding_ = clone(self.stage("encoding")).fit(selected, vocabulary, context)
-
-    def fit_classifier(self, parts: Iterable[Encoded], labels: Any, context: Context) -> None:
-        with context.timer.stage("classify"):
-            self.classifier_ = clone(self.stage("classifier")).fit_batches(
-                (part.vectors for part in parts),
-                labels,
-                self.vector_length,
-                resolve_device(self.device),
-                context,
-                self.encoding_.kind,
-            )
-
-    def vectors_of(self, batches: Batches) -> Iterator[Encoded]:
-        """Among several ranks, only rank 0 gets them."""
-        encode = partial(self._encode, batches=batches)
-        return self._sized(batches).map(encode, "encoding", leader_only=True)
-
-    def scores_of(self, batches: Batches) -> Iterator[Encoded]:
-        def classify(batch: Batch) -> Encoded:
-            part = self.classify(self._encode(batch, batches), batches.context)
-            alone = batches.context.ranks.count == 1  # vectors are too large to send for nothing
-            return part if alone else part._replace(vectors=part.vectors.new_empty(0))
-
-        return self._sized(batches).map(classify, "classifying")
-
-    def classify(self, part: Encoded, context: Context) -> Encoded:
-        with context.timer.stage("classify"):
-            scores = self.classifier_.scores(self.classifier_.at_home(part.vectors), context).cpu()
-        if scores.shape != (len(part.indices), len(self.classes_)) or scores.isnan().any():
-            raise UserError(f"{self.classifier_!r} gave NaN, or not one score for each class")
-        return part._replace(scores=scores)
-
-    def _planned_length(self) -> int:
-        encoder = self.stage("encoding")
-        return encoder.length(self.stage("vocabulary").size or encoder.default_words)
-
-    def _sized(self, batches: Batches) -> Batches:
-        most = max(1, _BATCH_ENTRIES.on(batches.device) // self.vector_length)
-        return replace(batches, most_images=min(most, batches.most_images))
-
-    def _describe(self, batch: Batch, batches: Batches) -> Batch:
-        if batch.images is None:
-            return batch
-        extract = partial(self.features_.extract, batch.images, batches.context)
-        with batches.context.timer.stage("describe"):
-            features = batches.features_once(batch, extract) if self.features_.costly else extract()
-        return replace(batch, features=features)
-
-    def _select(self, batch: Batch, context: Context) -> Batch:
-        if not len(batch.points.descriptors):
-            return batch
-        with context.timer.stage("select"):
-            return replace(
-                batch, features=self.selection_.select(batch.points, batch.images, context)
-            )
-
-    def _encode(self, batch: Batch, batches: Batches) -> Encoded:
-        batch, context = self._describe(batch, batches), batches.context
-        found, kept = len(batch.points.descriptors), self._select(batch, context).points
-        with context.timer.stage("pool"):
-            if found:
-                vectors = self.encoding_.encode(kept, context)
-            else:
-                vectors = kept.strengths.new_zeros((len(batch), self.vector_length))
-            empty = (kept.counts == 0).sum()
-        return Encoded(batch.indices, vectors, found, len(kept.descriptors), empty)
-
-    def _scores(self, images: Any) -> np.ndarray:
-        return self._collect(images, len(self.classes_), _HOST, scored=True).numpy()
+    def _take_learnt(self, engine: Engine) -> Self:
+        self.forget()
+        vars(self).update({key: one for key, one in learnt_of(engine).items() if one is not None})
+        return self
 
     def _collect(self, images: Any, width: int, device: torch.device, scored: bool) -> torch.Tensor:
-        batches, tally = self.batches(images), Tally()
-        with self.working():
-            parts = tally.count(self.scores_of(batches) if scored else self.vectors_of(batches))
+        engine, tally = engine_of(self), Tally()
+        with engine.working():
+            inputs = engine.inputs(images)
+            parts = tally.count(inputs, engine.scores(inputs) if scored else engine.vectors(inputs))
             rows = (part.scores if scored else part.vectors for part in parts)
-            values = gather(rows, len(batches), width, device)
-        tally.warn()
+            values = gather(rows, len(inputs.batches), width, device)
+        tally.warn(stacklevel=3)
         return values
 
-    def _require(self, stage: str) -> None:
-        if stage not in vars(self):
-            call = "fit(images, labels)" if stage == "classifier_" else "fit"
-            raise NotFittedError(f"this model is not fitted yet: call {call} first")
+    def _framed(self, vectors: np.ndarray, images: Any) -> Any:
+        """scikit-learn wraps what a transformer of its own returns, and keeps the inputs' index."""
+        from sklearn.base import TransformerMixin
+
+        class Finished(TransformerMixin):
+            get_feature_names_out = self.get_feature_names_out
+
+            def transform(self, images: Any) -> np.ndarray:
+                return vectors
+
+        asked = getattr(self, "_sklearn_output_config", {})
+        return Finished().set_output(**asked).transform(images)
+
+
+def engine_of(model: BagOfFeatures) -> Engine:
+    """An engine with the model's present settings, which shares all that the model has learnt."""
+    channel = Channel(**{name: getattr(model, name) for name in STAGES})
+    settings = {name: getattr(model, name) for name in defaults_of(Engine) if name != "channels"}
+    engine = Engine([channel], **settings)
+    if "channels_" in vars(model):
+        engine.channels_, engine.classifier_ = model.channels_, vars(model).get("classifier_")
+    return engine
 
 
 def load(
@@ -337,12 +273,34 @@ def load(
     backend: str = "auto",
     trusted: Iterable[type] = (),
 ) -> BagOfFeatures:
-    """A saved model, on any device. It may use only gpubof's stages and the `trusted` classes."""
-    place = resolve_device(device)
-    resolve_backend(backend, place)
-    model = read_stage(Path(path).expanduser(), place, trusted)
-    try:
-        model.set_params(device=device, backend=backend, threads=None).check_fitted()
-    except (ValueError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} holds no whole, valid model: {error}") from None
-    return model
+    """Open a saved model, on any device. Nothing that the file names is imported.
+
+    Parameters
+    ----------
+    path : path
+        A file written by `BagOfFeatures.save` or by a run, in this release or an earlier one.
+    device, backend : str, default "auto"
+        As for `BagOfFeatures`, whatever the model was trained with.
+    trusted : iterable of classes
+        The stages of your own that the model may use.
+
+    Raises
+    ------
+    UserError
+        If the file is damaged, needs a newer release, or uses a class that is not trusted.
+
+    Examples
+    --------
+    >>> import numpy as np, pathlib, tempfile
+    >>> from gpubof import BagOfFeatures, Vocabulary, load
+    >>> images = np.random.default_rng(0).integers(0, 256, (2, 40, 40), np.uint8)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "model.safetensors")
+    ...     BagOfFeatures(vocabulary=Vocabulary(size=4)).fit(images).save(path)
+    ...     load(path, device="cpu").transform(images).shape
+    (2, 84)
+    """
+    engine = Engine.load(path, device, backend, trusted)
+    settings = engine.get_params(deep=False)
+    [channel] = settings.pop("channels")
+    return BagOfFeatures(**channel.get_params(deep=False), **settings)._take_learnt(engine)

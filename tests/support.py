@@ -53,9 +53,11 @@ def images_of(colours, device="cpu"):
 
 def batches_of(inputs, labels=None, device="cpu"):
     """What a stage's `fit` is given: images with their colours, or `Features` on their device."""
+    from gpubof.estimator import engine_of
+
     model = gpubof.BagOfFeatures(selection=gpubof.Saliency())  # which asks for colour
     model.device = str(getattr(inputs, "device", device))
-    return replace(model.batches(inputs), labels=labels)
+    return replace(engine_of(model).inputs(inputs).batches, labels=labels)
 
 
 def write_folder(root, per_class=8):

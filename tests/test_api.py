@@ -19,7 +19,9 @@ from support import texture
 
 import gpubof
 from gpubof import IKS, BagOfFeatures, DenseSIFT, Features, Images, UserError, Vocabulary
+from gpubof.channel import STAGES
 from gpubof.cli.settings import build_model, compose
+from gpubof.estimator import engine_of
 from gpubof.experiment.fingerprints import settings_of
 from gpubof.runtime.devices import PerDevice
 
@@ -34,12 +36,11 @@ def model(labelled):
 
 
 def test_the_defaults_are_the_command_lines():
-    default, configured = BagOfFeatures(), build_model(compose([]))
-    for name, value in configured.get_params(deep=False).items():
-        expected = (
-            default.stage(name) if isinstance(value, gpubof.Stage) else getattr(default, name)
-        )
-        assert settings_of(value) == settings_of(expected)
+    default, configured = engine_of(BagOfFeatures()), engine_of(build_model(compose([])))
+    for name in STAGES:
+        setattr(default.channel, name, default.channel.stage(name))
+    default.classifier = default.given_classifier
+    assert settings_of(configured) == settings_of(default)
 
 
 def test_every_public_name_exists():
@@ -160,7 +161,7 @@ def test_any_image_gives_a_whole_finite_vector(model, height, width, contrast):
 def test_a_costly_extractor_sees_each_training_image_once(labelled, monkeypatch):
     monkeypatch.setattr(gpubof.data.batches, "_FEWEST_CHUNKS", 2)
     few = PerDevice(cpu=2000, gpu=2000)  # so encoding cuts other batches
-    monkeypatch.setattr(gpubof.estimator, "_BATCH_ENTRIES", few)
+    monkeypatch.setattr(gpubof.engine, "_BATCH_ENTRIES", few)
     seen = []
 
     class Counting(DenseSIFT):

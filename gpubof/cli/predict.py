@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-import warnings
 
 from gpubof.cli.messages import print_any_name
 from gpubof.cli.trust import add_trust_option, trusted_classes
@@ -21,32 +20,32 @@ def main(arguments: list[str]) -> int:
     add_trust_option(parser)
     options = parser.parse_intermixed_args(arguments)
 
-    from gpubof.estimator import Tally, load
+    from gpubof.core.labels import best_labels
+    from gpubof.engine import Engine, Tally
     from gpubof.runtime.files import write_rows
 
-    model = load(options.model, options.device, options.backend, trusted_classes(options.trust))
-    if not hasattr(model, "classifier_"):
+    trusted = trusted_classes(options.trust)
+    engine = Engine.load(options.model, options.device, options.backend, trusted)
+    if engine.classifier_ is None:
         raise UserError(f"{options.model} was fitted without labels, and cannot predict")
     problems: list[UserError] = []
     paths = [
         path
         for given in options.paths
-        for path in _expand(given, model.features_.suffixes, problems)
+        for path in _expand(given, engine.extractor.suffixes, problems)
     ]
     tally = Tally()
     print_any_name("surrogateescape")  # as its own bytes, so that the path can be opened
     write_rows(sys.stdout, [("path", "label", "score")])
-    with model.working():
-        for part in tally.count(model.scores_of(model.batches(paths, None, problems.append))):
-            scores, winners = (column.numpy() for column in part.scores.max(1))
-            rows = zip(part.indices, model.classes_[winners], scores, strict=True)
+    with engine.working():
+        inputs = engine.inputs(paths, on_unreadable=problems.append)
+        for part in tally.count(inputs, engine.scores(inputs)):
+            rows = zip(part.indices, *best_labels(part.scores.numpy(), engine.classes), strict=True)
             write_rows(
                 sys.stdout, ((paths[at], label, f"{score:.6f}") for at, label, score in rows)
             )
-    with warnings.catch_warnings(record=True) as caught:
-        tally.warn()
-    for warning in caught:
-        print(f"gpubof: warning: {warning.message}", file=sys.stderr)
+    if warning := tally.warning():
+        print(f"gpubof: warning: {warning}", file=sys.stderr)
     for problem in problems:
         print(f"gpubof: error: {problem}", file=sys.stderr)
     return 1 if problems else 0

@@ -10,7 +10,7 @@ from gpubof.cli.trust import add_trust_option, trusted_classes
 from gpubof.core.errors import UserError
 
 if TYPE_CHECKING:
-    from gpubof.estimator import BagOfFeatures
+    from gpubof.engine import Engine
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 # A model's words stay valid under these, and under another selection rule.
@@ -36,16 +36,18 @@ def main(arguments: list[str]) -> int:
     if output.exists() and output.samefile(image):
         raise UserError(f"-o {output} would overwrite the image itself")
 
-    from gpubof.estimator import load
+    from gpubof.engine import Engine
+    from gpubof.estimator import engine_of
     from gpubof.report.figures import drawing, save
     from gpubof.report.inspection import inspect_image
     from gpubof.report.panels import draw_view
 
-    model = build_model(compose(options.overrides))
+    engine = engine_of(build_model(compose(options.overrides)))
     if options.model:
-        saved = load(options.model, model.device, model.backend, trusted_classes(options.trust))
-        model = _overridden(saved, model, options.overrides)
-    view = inspect_image(model, image)
+        trusted = trusted_classes(options.trust)
+        saved = Engine.load(options.model, engine.device, engine.backend, trusted)
+        engine = _overridden(saved, engine, options.overrides)
+    view = inspect_image(engine, image)
     output.parent.mkdir(parents=True, exist_ok=True)
     with drawing():
         save(draw_view(view), output)
@@ -54,14 +56,12 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _overridden(
-    saved: "BagOfFeatures", asked: "BagOfFeatures", overrides: list[str]
-) -> "BagOfFeatures":
+def _overridden(saved: "Engine", asked: "Engine", overrides: list[str]) -> "Engine":
     for override in overrides:
         key = override.partition("=")[0].lstrip("+~")
         if key.partition(".")[0] == "selection":
-            saved.selection = asked.selection
-            saved.__dict__.pop("selection_", None)
+            saved.channels[0].selection = saved.channel.selection = asked.channel.selection
+            vars(saved.channel).pop("selection_", None)
         elif key in _FREE:
             name = key.rpartition(".")[2]
             setattr(saved, name, getattr(asked, name))

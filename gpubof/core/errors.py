@@ -38,8 +38,8 @@ class BadSetting(UserError):
         return f"{self.key}={self.value!r} is not allowed: expected {self.allowed}"
 
     def under(self, group: str) -> "BadSetting":
-        """The same complaint, with the key as the owner of the stage spells it."""
-        return BadSetting(f"{group}.{self.key}", self.value, self.allowed)
+        """The same complaint, with the key under the name that its stage goes by, if any."""
+        return BadSetting(f"{group}.{self.key}" if group else self.key, self.value, self.allowed)
 
 
 class ResultWarning(UserWarning):

@@ -16,11 +16,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 import gpubof
+from gpubof.core import format_1
 from gpubof.core.errors import UserError
-from gpubof.core.stage import Stage, is_learnt
-from gpubof.runtime.files import replacing
+from gpubof.core.stage import Stage, is_learnt, is_own, learnt_of
 
-FORMAT = 1
+FORMAT = 2
 _SIGNS_OF_DAMAGE = (
     SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError,
 )  # fmt: skip
@@ -35,7 +35,8 @@ def flatten(value: Any) -> tuple[str, dict[str, torch.Tensor]]:
 def rebuild(
     tree: str, tensors: Mapping[str, torch.Tensor], device: torch.device, trusted: Iterable[type]
 ) -> Any:
-    return _from_tree(json.loads(tree), tensors, {class_name(c): c for c in trusted}, device)
+    """What `flatten` was given, on a device."""
+    return _from_tree(json.loads(tree), tensors, list(trusted), device, FORMAT)
 
 
 def write_stage(stage: Stage, path: Path) -> None:
@@ -46,8 +47,7 @@ def write_stage(stage: Stage, path: Path) -> None:
         "model": tree,
         "checksum": _checksum(tree, tensors),
     }
-    with replacing(path) as draft:
-        draft.write_bytes(save(tensors, metadata))
+    path.write_bytes(save(tensors, metadata))
 
 
 def read_stage(path: Path, device: torch.device, trusted: Iterable[type] = ()) -> Any:
@@ -59,7 +59,9 @@ def read_stage(path: Path, device: torch.device, trusted: Iterable[type] = ()) -
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if metadata["checksum"] != _checksum(metadata["model"], tensors):
             raise ValueError("its checksum does not match")
-        return rebuild(metadata["model"], tensors, device, trusted)
+        tree, format = json.loads(metadata["model"]), int(metadata["gpubof_format"])
+        tree = format_1.upgraded(tree) if format == 1 else tree
+        return _from_tree(tree, tensors, list(trusted), device, format)
     except UserError:
         raise
     except _SIGNS_OF_DAMAGE as error:
@@ -68,10 +70,8 @@ def read_stage(path: Path, device: torch.device, trusted: Iterable[type] = ()) -
 
 
 def class_name(cls: type) -> str:
-    """Our own stages go by their public names, which outlive any move between modules."""
-    if cls.__name__ in gpubof.__all__ and getattr(gpubof, cls.__name__) is cls:
-        return f"gpubof.{cls.__name__}"
-    return f"{cls.__module__}.{cls.__qualname__}"
+    """Our own stages go by their names alone, so that they can move between modules."""
+    return f"gpubof.{cls.__name__}" if is_own(cls) else f"{cls.__module__}.{cls.__qualname__}"
 
 
 def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
@@ -107,7 +107,7 @@ def _to_tree(value: Any, name: str, tensors: dict[str, torch.Tensor]) -> Any:
 
     if isinstance(value, Stage):
         _refuse_unsaved_state(value)
-        learnt = {k: v for k, v in vars(value).items() if is_learnt(k)}
+        learnt = learnt_of(value)
         settings = branches(value.get_params(deep=False))
         return {"class": class_name(type(value)), "settings": settings, "learnt": branches(learnt)}
     if isinstance(value, torch.Tensor):
@@ -138,18 +138,22 @@ def _to_tree(value: Any, name: str, tensors: dict[str, torch.Tensor]) -> Any:
 def _from_tree(
     tree: Any,
     tensors: Mapping[str, torch.Tensor],
-    trusted: Mapping[str, type],
+    trusted: list[type],
     device: torch.device,
+    format: int,
 ) -> Any:
     def grow(branch: Any) -> Any:
-        return _from_tree(branch, tensors, trusted, device)
+        return _from_tree(branch, tensors, trusted, device, format)
 
     match tree:
         case {"class": str(name), "settings": dict(settings), "learnt": dict(learnt)}:
-            stage = _find_class(name, trusted)(**grow({"mapping": settings}))
+            cls = _find_class(name, trusted)
+            settings, learnt = grow({"mapping": settings}), grow({"mapping": learnt})
+            cls.migrate(settings, learnt, format)
+            stage = cls(**settings)
             if not all(map(is_learnt, learnt)):
                 raise ValueError(f"{name} has an attribute that is not a learnt one")
-            vars(stage).update(grow({"mapping": learnt}))
+            vars(stage).update(learnt)
             return stage
         case {"tensor": str(name)}:
             return tensors[name].to(device)
@@ -170,13 +174,14 @@ def _from_tree(
     return tree
 
 
-def _find_class(name: str, trusted: Mapping[str, type]) -> type:
+def _find_class(name: str, trusted: list[type]) -> type[Stage]:
     package, _, short = name.partition(".")
     own = getattr(gpubof, short) if package == "gpubof" and short in gpubof.__all__ else None
     if isinstance(own, type) and issubclass(own, Stage):
         return own
-    if name in trusted:
-        return trusted[name]
+    for cls in trusted:
+        if class_name(cls) == name:
+            return cls
     if package == "gpubof":
         raise UserError(f"the model uses {name}, which is no stage of this release: upgrade gpubof")
     raise UserError(

@@ -2,37 +2,25 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from gpubof.classify.svm import SVM
 from gpubof.core.errors import RefusedFile, ResultWarning, UnreadableImage, UserError
-from gpubof.core.model_file import flatten, rebuild
+from gpubof.core.labels import best_labels
+from gpubof.core.model_file import flatten
 from gpubof.core.stage import clone
-from gpubof.data.batches import Batches
 from gpubof.data.sources.folders import Item
 from gpubof.data.sources.inputs import Handler, Pictures, fail
 from gpubof.data.sources.split import Protocol, Split
-from gpubof.data.workers import decoding_processes
-from gpubof.estimator import BagOfFeatures, Encoded, Tally
-from gpubof.experiment.cache import Cache, NoCache
-from gpubof.experiment.fingerprints import (
-    digests_of,
-    fingerprint,
-    foreign_classes,
-    settings_of,
-    users_code,
-)
+from gpubof.engine import NO_CACHE, Engine, Inputs, Tally
+from gpubof.experiment.cache import Cache
+from gpubof.experiment.fingerprints import digests_of, fingerprint, settings_of, users_code
 from gpubof.runtime.context import Context
-from gpubof.runtime.devices import resolve_device
-from gpubof.runtime.threads import thread_imap
 
 
 class Prediction(NamedTuple):
@@ -48,42 +36,51 @@ class Evaluation:
     """
 
     def __init__(
-        self, model: BagOfFeatures, root: Path, protocol: Protocol, context: Context, cache: bool
+        self, engine: Engine, root: Path, protocol: Protocol, context: Context, cache: bool
     ) -> None:
-        self.model, self.protocol, self.context = model, protocol, context
+        self.engine, self.protocol, self.context = engine, protocol, context
         self._root = os.fspath(root)
         self._digests: dict[str, str] = {}
-        self.cache = NoCache(model)
-        if cache and context.ranks.count == 1:
-            self.cache = Cache(model, self._digests, resolve_device(model.device))
         self.skipped: dict[str, UnreadableImage] = {}
+        alone = context.ranks.count == 1
+        self._cache = Cache(engine, self._digests, self.skipped) if cache and alone else None
         self.copies: dict[Item, Item] = {}
         self.predictions: dict[Item, Prediction] = {}
         self.tally = Tally()
         self.own_items: set[Item] = set()  # those given to this rank
 
+    @property
+    def cached(self) -> list[str]:
+        """The stages whose results were read from the cache."""
+        return sorted(self._cache.used) if self._cache else []
+
+    def close(self) -> None:
+        if self._cache:
+            self._cache.close()
+
     def identify(self, split: Split) -> str:
         """A digest of the split's files, and of the files and code that the user's stages use."""
         contents = self._contents([*split.train, *split.test])
-        stages = [settings_of(stage) for _, stage in self.model.parts()]
-        return fingerprint(split, contents, stages, users_code(self.model))
+        given = [self.engine.classifier, *(part for _, part in self.engine.channel.parts())]
+        stages = [settings_of(stage) for stage in given]
+        return fingerprint(split, contents, stages, users_code(self.engine))
 
     def warm_up(self, split: Split) -> None:
         """A tiny run, so that compiling and loading kernels is not counted in any stage."""
         few = list({item.label: item for item in split.train}.values())[:2] * 2
         paths, labels = self._paths(few), [item.label for item in few]
-        small = clone(self.model).set_params(vocabulary__size=8, vocabulary__iterations=2)
-        if isinstance(svm := small.classifier, SVM):
-            svm.solver = svm.solver_for(len(split.train))
+        small = clone(self.engine)
+        small.classifier = small.given_classifier.for_warm_up(len(split.train))
         # So few images may have too few points for eight words, or none that the rule keeps.
-        for simpler in ({}, {"vocabulary__size": 1}, {"selection": None}):
-            with suppress(UserError), warnings.catch_warnings():  # the real run says what matters
-                warnings.simplefilter("ignore")
-                small.set_params(**simpler).fit(paths, labels).predict(paths[:2])
+        for words, keeps_rule in ((8, True), (1, True), (1, False)):
+            for channel in small.channels:
+                vocabulary = channel.stage("vocabulary")
+                channel.vocabulary = vocabulary.set_params(size=words, iterations=2)
+                channel.selection = channel.selection if keeps_rule else None
+            succeeded = _try_out(small, paths, labels)
+            flatten(small)  # which refuses, before the work, a stage that could not be saved
+            if succeeded:
                 break
-        flatten(small)  # so that a stage that cannot be saved is refused before the work
-        if resolve_device(small.device).type == "cuda":
-            decoding_processes(torch.get_num_threads(), max(len(split.train), len(split.test)))
 
     def run(self, items: Sequence[Item], split: Split) -> Split:
         """Returns the split that was used, without the test images that copy training images."""
@@ -135,64 +132,33 @@ class Evaluation:
             raise error
         self.skipped[error.path] = error
 
-    def _batches(self, paths: Sequence[str], on_unreadable: Handler) -> Batches:
-        batches = self.model.batches(paths, self.context, on_unreadable)
-        if isinstance(batches.source, Pictures):
-            batches.source.read = self.cache.read_pixels
-        return batches
+    def _inputs(self, items: Sequence[Item], on_unreadable: Handler) -> Inputs:
+        inputs = self.engine.inputs(self._paths(items), self.context, on_unreadable)
+        if self._cache and isinstance(inputs.batches.source, Pictures):
+            inputs.batches.source.read = self._cache.read_pixels
+        return inputs
 
     def _train(self, items: Sequence[Item]) -> bool:
-        model, paths, labels = self.model, self._paths(items), np.array([i.label for i in items])
-        model.forget()
-        numbers = np.unique(labels, return_inverse=True)[1]
-        training = replace(self._batches(paths, fail), labels=numbers, retain=True)
-        self.tally, self.predictions, self.own_items = Tally(), {}, _own(items, training)
+        self.engine.forget()
+        training, labels = self._inputs(items, fail), np.array([item.label for item in items])
+        self.predictions, self.own_items = {}, _own(items, training)
         try:
-            self.cache.fit_encoder(training, paths)
-            self._follow_leader("features_", "selection_", "encoding_")
-            if recording := self.cache.replay(paths, fail):
-                parts: Iterable[Encoded] = recording[1]
-            else:
-                parts = self.cache.record(paths, model.vectors_of(training), {})
-            if self.context.ranks.rank == 0:
-                context = replace(self.context, remember=self.cache.for_classifier())
-                model.fit_classifier(self.tally.count(parts), labels, context)
-            else:
-                list(parts)  # which sends them to rank 0
+            self.tally = self.engine.fit(training, labels, self._cache or NO_CACHE)
         except UnreadableImage as error:
             self._skip(error)
-            list(self._batches(paths, self._skip).map(len, "checking files"))
+            list(self._inputs(items, self._skip).batches.map(len, "checking files"))
             return False
-        self._follow_leader("classifier_")
         return True
-
-    def _follow_leader(self, *names: str) -> None:
-        """Take rank 0's fitted stages: the others' may be missing, or differ by rounding."""
-        model, ranks = self.model, self.context.ranks
-        if ranks.count > 1:
-            own = None if ranks.rank else flatten({name: getattr(model, name) for name in names})
-            if (packed := ranks.broadcast(own)) and ranks.rank:
-                model.__dict__.update(
-                    rebuild(*packed, resolve_device(model.device), foreign_classes(model))
-                )
 
     def _score(self, items: Sequence[Item]) -> None:
         if not items:
             return
-        model, paths, classes = self.model, self._paths(items), self.model.classes_.tolist()
-        batches = self._batches(paths, self._skip)
-        self.own_items |= _own(items, batches)
-        if recording := self.cache.replay(paths, self._skip):
-            classify, timer = partial(model.classify, context=self.context), self.context.timer
-            parts: Iterable[Encoded] = map(classify, recording[1])
-            if batches.device.type == "cpu":
-                parts = thread_imap(classify, recording[1], timer=timer)
-        else:
-            parts = self.cache.record(paths, model.scores_of(batches), self.skipped)
-        for part in self.tally.count(parts):
-            scores, winners = (column.tolist() for column in part.scores.max(1))
-            for index, winner, score in zip(part.indices.tolist(), winners, scores, strict=True):
-                self.predictions[items[index]] = Prediction(classes[winner], score)
+        inputs = self._inputs(items, self._skip)
+        self.own_items |= _own(items, inputs)
+        for part in self.tally.count(inputs, self.engine.scores(inputs, self._cache or NO_CACHE)):
+            labels, scores = best_labels(part.scores.numpy(), self.engine.classes)
+            for index, label, score in zip(part.indices, labels, scores.tolist(), strict=True):
+                self.predictions[items[index]] = Prediction(str(label), score)
 
     def _warn(self) -> None:
         messages = [f"skipped: {self.skipped[path]}" for path in sorted(self.skipped)]
@@ -202,8 +168,19 @@ class Evaluation:
         ]
         for message in messages:
             warnings.warn(message, ResultWarning, stacklevel=2)
-        self.tally.warn()
+        self.tally.warn(stacklevel=2)
 
 
-def _own(items: Sequence[Item], batches: Batches) -> set[Item]:
-    return {item for span in batches.own_chunks() for item in items[span]}
+def _try_out(engine: Engine, paths: Sequence[str], labels: Sequence[str]) -> bool:
+    """Fit and score without a word, since the real run will report whatever matters."""
+    with suppress(UserError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        engine.forget()
+        engine.fit(engine.inputs(paths), labels)
+        list(engine.scores(engine.inputs(paths[:2])))
+        return True
+    return False
+
+
+def _own(items: Sequence[Item], inputs: Inputs) -> set[Item]:
+    return {item for span in inputs.batches.own_chunks() for item in items[span]}

@@ -13,8 +13,7 @@ from typing import Any
 import xxhash
 
 import gpubof
-from gpubof.core.stage import Stage
-from gpubof.features.cnn import CNN
+from gpubof.core.stage import Stage, classes_within, is_own
 from gpubof.runtime.files import file_digest
 from gpubof.runtime.ranks import Ranks
 from gpubof.runtime.threads import slices, thread_map
@@ -39,7 +38,7 @@ def settings_of(value: Any, without: Iterable[str] = (), files: bool = False) ->
     """A stage's class and settings, with the contents of the files or folders that it may read."""
     if isinstance(value, Stage):
         settings = {k: v for k, v in value.get_params(deep=False).items() if k not in without}
-        files = isinstance(value, CNN) or type(value) in foreign_classes(value)
+        files = value.reads_files or not is_own(type(value))
         return type(value).__module__, type(value).__qualname__, settings_of(settings, (), files)
     if isinstance(value, dict):
         return [(key, settings_of(item, (), files)) for key, item in sorted(value.items())]
@@ -60,8 +59,7 @@ def _names_a_file(value: Any) -> bool:
 
 def foreign_classes(stage: Stage) -> set[type]:
     """The classes of a user's own stages, anywhere within this one."""
-    inner = {cls for _, part in stage.parts() for cls in foreign_classes(part)}
-    return inner if type(stage).__module__.startswith("gpubof.") else inner | {type(stage)}
+    return {cls for cls in classes_within(stage) if not is_own(cls)}
 
 
 @cache

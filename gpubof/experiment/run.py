@@ -14,10 +14,11 @@ from gpubof.core.errors import ResultWarning, UserError
 from gpubof.data.sources.dataset import DataSet
 from gpubof.data.sources.manifest import COLUMNS
 from gpubof.data.sources.split import Protocol, Split
-from gpubof.estimator import BagOfFeatures
+from gpubof.estimator import BagOfFeatures, engine_of
 from gpubof.experiment import machine, results
 from gpubof.experiment.evaluation import Evaluation
 from gpubof.experiment.fingerprints import fingerprint
+from gpubof.ops.dispatch import resolve_backend
 from gpubof.runtime.context import Progress, no_progress
 from gpubof.runtime.devices import resolve_device
 from gpubof.runtime.files import replacing, write_csv
@@ -44,9 +45,10 @@ def run(
 
     With `resume`, a folder that holds this job's result for the same inputs is left as it is.
     """
-    model = job.model
-    model.check_all()
-    device = resolve_device(model.device)
+    engine = engine_of(job.model)
+    engine.check_all()
+    device = resolve_device(engine.device)
+    backend = resolve_backend(engine.backend, device)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / results.FAILURE).unlink(missing_ok=True)
     given, written = Path(job.protocol.file or "").expanduser(), folder / results.SPLIT
@@ -56,18 +58,18 @@ def run(
         )
     root = job.data.locate(job.protocol.file, folder)
 
-    with joined(device) as ranks, model.working() as threads, _collecting_warnings() as messages:
+    with joined(device) as ranks, engine.working() as threads, _collecting_warnings() as messages:
         started = time.perf_counter()
-        context = replace(model.context(), timer=Timer(device), progress=progress, ranks=ranks)
-        items = job.data.items(root, job.protocol.file, model.stage("features").suffixes)
+        context = replace(engine.context(), timer=Timer(device), progress=progress, ranks=ranks)
+        items = job.data.items(root, job.protocol.file, engine.extractor.suffixes)
         split = job.protocol.apply(items)
         if ranks.rank == 0:
-            model.check_problem(len(split.train))
-        log.info("device %s, backend %s, %d threads", device, context.backend, threads)
+            engine.check_problem(len(split.train))
+        log.info("device %s, backend %s, %d threads", device, backend.name, threads)
         sizes = len(split.train), len(split.test)
         log.info("%d training and %d %s images in %s", *sizes, split.scored, root)
 
-        evaluation = Evaluation(model, root, job.protocol, context, job.cache)
+        evaluation = Evaluation(engine, root, job.protocol, context, job.cache)
         inputs = evaluation.identify(split)
         if resume and (finished := results.finished(folder, job.config, inputs)):
             log.info("finished earlier, and left as it is")
@@ -76,7 +78,7 @@ def run(
         evaluation.warm_up(split)
         ranks.all_gather(None)  # so that no rank's compiling is counted in another's stages
         warm_up = time.perf_counter() - warming
-        with machine.watching_memory(device) as peaks, closing(evaluation.cache):
+        with machine.watching_memory(device) as peaks, closing(evaluation):
             split = evaluation.run(items, split)
         seconds = {**context.timer.seconds(), "total": time.perf_counter() - started - warm_up}
         images_per_rank = ranks.all_gather(len(evaluation.own_items & {*split.train, *split.test}))
@@ -94,16 +96,17 @@ def run(
         },
         "seconds": {stage: round(value, 4) for stage, value in seconds.items()},
         "warm_up_seconds": round(warm_up, 4),
-        "cached": sorted(evaluation.cache.used),
+        "cached": evaluation.cached,
         "peak_memory_mb": peaks,
         "device": device.type if job.config["device"] in ("auto", "cuda") else str(device),
-        "backend": context.backend,
+        "backend": backend.name,
+        "fallbacks": sorted(backend.fallbacks),
         "threads": threads,
         "hardware": machine.hardware(device),
         "images_per_rank": images_per_rank,
         "data": {
             "root": str(root),
-            "classes": model.classes_.tolist(),
+            "classes": engine.classes.tolist(),
             "scored": split.scored,
             "copies_not_scored": len(evaluation.copies),
             "split_id": fingerprint(split),
@@ -139,7 +142,7 @@ def _write(folder: Path, evaluation: Evaluation, split: Split, result: results.R
             drafts.enter_context(replacing(folder / name))
             for name in (results.RESULT, results.MODEL, results.PREDICTIONS, results.SPLIT)
         )
-        evaluation.model.save(model)
+        evaluation.engine.save(model)
         scored = ((item, evaluation.predictions[item]) for item in split.test)
         write_csv(
             predictions,

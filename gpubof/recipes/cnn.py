@@ -8,7 +8,7 @@ from gpubof.vocabulary.kmeans import Vocabulary
 
 def cnn(**options: Any) -> BagOfFeatures:
     """VLAD on the cells of DINOv2's last feature map. It needs the `cnn` extra."""
-    stages = {
+    stages: dict[str, Any] = {
         "features": CNN(),
         "vocabulary": Vocabulary(size=32, samples_per_word=1000),
         "encoding": VLAD(pca=None, positions=0.0),

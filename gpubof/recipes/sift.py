@@ -9,7 +9,7 @@ from gpubof.vocabulary.kmeans import Vocabulary
 
 def fast(**options: Any) -> BagOfFeatures:
     """VLAD on the strongest tenth of the points."""
-    stages = {
+    stages: dict[str, Any] = {
         "features": DenseSIFT(overlap=True),
         "selection": Strongest(keep=0.1),
         "encoding": VLAD(neighbours=4),
@@ -19,7 +19,7 @@ def fast(**options: Any) -> BagOfFeatures:
 
 def accurate(**options: Any) -> BagOfFeatures:
     """VLAD on every point of dense SIFT at several scales."""
-    stages = {
+    stages: dict[str, Any] = {
         "features": DenseSIFT(overlap=True, scales=[1.414, 1.0, 0.707, 0.5, 0.354]),
         "vocabulary": Vocabulary(size=512, samples_per_word=200),
         "encoding": VLAD(pca=80, radii=0.3, neighbours=2),

@@ -1,6 +1,7 @@
 """What the stages make of one image. Unlike a report, this runs them, and so needs torch."""
 
-from dataclasses import replace
+from copy import copy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,45 +9,41 @@ import torch
 
 from gpubof.core.errors import UserError
 from gpubof.core.records import Features
-from gpubof.core.stage import Stage, clone, is_learnt
+from gpubof.core.stage import Stage, clone, learnt_of
 from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import read_pixels
 from gpubof.data.sources.inputs import Batch
 from gpubof.encoding.pyramid import Pyramid
-from gpubof.estimator import BagOfFeatures
+from gpubof.engine import Engine
 from gpubof.report.panels import Points, View
 from gpubof.saliency.base import SaliencyModel
 from gpubof.selection.base import KeepAll, Selection
 
 
-def inspect_image(model: BagOfFeatures, path: Path) -> View:
+def inspect_image(engine: Engine, path: Path) -> View:
     """An extractor or rule that is not fitted yet learns from this image alone."""
-    with model.working(), torch.no_grad():
-        batches = model.batches([path])
-        context, learnt = batches.context, vars(model)
-        extractor = learnt.get("features_") or clone(model.stage("features")).fit(batches, context)
-
-        def describe(batch: Batch) -> Batch:
-            if batch.images is None:
-                return batch
-            return replace(batch, features=extractor.extract(batch.images, context))
-
-        described = batches.then(describe)
+    with engine.working(), torch.no_grad():
+        batches, channel = engine.inputs([path]).batches, copy(engine.channel)
+        context, learnt = batches.context, learnt_of(channel)
+        if "features_" not in learnt:
+            channel.features_ = clone(channel.stage("features")).fit(batches, context)
+        described = batches.then(partial(channel.describe, batches=batches))
         [batch] = described
-        rule = learnt.get("selection_") or _fit_rule(model.stage("selection"), described, batch)
-        kept = rule.select(batch.points, batch.images, context)
+        if "selection_" not in learnt:
+            channel.selection_ = _fit_rule(channel.stage("selection"), described, batch)
+        kept = channel.select(batch, context).points
 
-        saliency, encoder = _saliency_model(rule), learnt.get("encoding_")
-        pyramid = Pyramid(getattr(model.stage("encoding"), "levels", 0))
+        saliency, encoder = _saliency_model(channel.selection_), learnt.get("encoding_")
+        pyramid = Pyramid(getattr(channel.stage("encoding"), "levels", 0))
         cells = pyramid.finest_cells(kept).bincount(minlength=pyramid.side**2)
         if batch.images is None:  # ready-made features come without their picture
             picture = np.full((*batch.points.sizes[0], 3), 160, np.uint8)
         else:
-            picture = read_pixels(path, model.max_side, "RGB")
+            picture = read_pixels(path, engine.max_side, "RGB")
         view = View(
             picture,
-            type(extractor).__name__,
-            type(model.stage("selection")).__name__,
+            type(channel.features_).__name__,
+            type(channel.stage("selection")).__name__,
             _points(batch.points),
             _points(kept),
             cells.view(pyramid.side, pyramid.side).numpy(force=True),
@@ -76,7 +73,7 @@ def _saliency_model(value: object) -> SaliencyModel | None:
     if isinstance(value, SaliencyModel):
         return value
     if isinstance(value, Stage):
-        value = [inner for key, inner in vars(value).items() if is_learnt(key)]
+        value = list(learnt_of(value).values())
     found = map(_saliency_model, value) if isinstance(value, list | tuple) else ()
     return next((model for model in found if model is not None), None)
 

@@ -249,7 +249,7 @@ def test_naive_bayes_worked_example():
 def test_naive_bayes_refuses_signed_encodings_before_reading_an_image(encoding):
     model = gpubof.BagOfFeatures(encoding=getattr(gpubof, encoding)(), classifier=NaiveBayes())
     with pytest.raises(UserError, match=r"classifier=naive_bayes .*encoding=histogram"):
-        model.check_problem(10)
+        model.fit([f"missing{index}.png" for index in range(10)], [0, 1] * 5)
     with pytest.raises(UserError, match="negative entries"):
         NaiveBayes().fit(*signed(20))
 

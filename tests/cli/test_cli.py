@@ -206,7 +206,9 @@ def test_images_without_points_are_counted(folder, tmp_path):
     for name, size in {"bars/dot.png": (1, 1), "blobs/line.png": (8, 2000)}.items():
         Image.fromarray(texture(*size)).save(copy / name)
     result = run(tmp_path / "out", f"data.root={copy}")
-    assert result["warnings"] == ["2 of 26 images have no points, and so a vector of zeros"]
+    [warning] = result["warnings"]
+    assert warning.startswith("2 of 26 images have no points, and so a vector of zeros: ")
+    assert f"{copy}/bars/dot.png" in warning and f"{copy}/blobs/line.png" in warning
 
 
 def test_an_svm_that_has_not_converged_says_so(folder, tmp_path):
@@ -310,4 +312,4 @@ def test_every_kernel_is_loaded_before_the_stages_are_timed(folder, tmp_path):
     done = python("-uc", script, *settings, cwd=tmp_path, NUMBA_DEBUG_CACHE="1")
     assert done.returncode == 0, done.stderr
     warming, timed = done.stdout.split("sampling", 1)
-    assert "hinges" in warming and "[cache]" not in timed
+    assert "hinge_sums" in warming and "[cache]" not in timed

@@ -34,8 +34,8 @@ def rewritten(tmp_path, old="", new="", **metadata):
 
 
 def test_a_newer_format_says_to_upgrade(tmp_path):
-    with pytest.raises(UserError, match=r"format 2.*upgrade gpubof"):
-        load(rewritten(tmp_path, gpubof_format="2"))
+    with pytest.raises(UserError, match=r"format 3.*upgrade gpubof"):
+        load(rewritten(tmp_path, gpubof_format="3"))
 
 
 @pytest.mark.parametrize(

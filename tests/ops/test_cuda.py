@@ -13,6 +13,7 @@ from gpubof import (
     IKS,
     BagOfFeatures,
     Context,
+    DenseSIFT,
     Images,
     UserError,
     Vocabulary,
@@ -87,7 +88,7 @@ def test_stage_times_come_from_device_events(monkeypatch):
 @needs_gpu
 def test_vocabulary_picks_and_counts_equal_the_cpus(labelled, backend):
     model = BagOfFeatures(selection=IKS(0.4), vocabulary=Vocabulary(64), device="cpu")
-    features = model.stage("features").extract(Images.of([read_image(i) for i in labelled[0]]))
+    features = DenseSIFT().extract(Images.of([read_image(i) for i in labelled[0]]))
     expected = model.fit(features).transform(features)
     words = model.vocabulary_.words_
     model.set_params(device="cuda", backend=backend).fit(features)

@@ -4,9 +4,9 @@ import pytest
 from support import run
 
 from gpubof import Soft, Stage, Vocabulary, recipes
+from gpubof.channel import STAGES
 from gpubof.cli.settings import build_model, compose
-
-STAGES = ["features", "selection", "vocabulary", "encoding", "classifier"]
+from gpubof.estimator import engine_of
 
 
 def spelt_out(value):
@@ -17,7 +17,9 @@ def spelt_out(value):
 
 def settings_of(model):
     """Every setting, with a stage left as None spelt as its default."""
-    return spelt_out(model.set_params(**{name: model.stage(name) for name in STAGES}))
+    engine = engine_of(model)
+    stages = {name: engine.channel.stage(name) for name in STAGES}
+    return spelt_out(model.set_params(**stages, classifier=engine.given_classifier))
 
 
 @pytest.mark.parametrize("name", recipes.__all__)

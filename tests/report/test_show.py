@@ -5,6 +5,7 @@ from support import REPOSITORY, SMALL, command, picture, texture
 
 import gpubof
 from gpubof.cli.settings import build_model, compose
+from gpubof.estimator import engine_of
 from gpubof.report.figures import drawing
 from gpubof.report.inspection import inspect_image
 from gpubof.report.panels import draw_view
@@ -45,7 +46,7 @@ def test_every_stage_can_be_shown(option, image, labelled, tmp_path, device):
     model = build_model(compose([option, *SMALL, f"device={device}"]))
     if with_words := option.startswith("encoding"):
         model.fit(labelled[0][:6])
-    view = inspect_image(model, image)
+    view = inspect_image(engine_of(model), image)
     assert view.cells.sum() == len(view.kept.scales) > 0
     assert {*map(tuple, view.kept.positions)} <= {*map(tuple, view.found.positions)}
     assert (view.saliency is not None) == (option in ("selection=saliency", "selection=chain"))
@@ -53,12 +54,12 @@ def test_every_stage_can_be_shown(option, image, labelled, tmp_path, device):
     with drawing():
         assert len(draw_view(view).axes) == 3 + with_words + (view.saliency is not None)
     Image.new("L", (1, 1)).save(tmp_path / "dot.png")
-    assert inspect_image(model, tmp_path / "dot.png").cells.sum() == 0
+    assert inspect_image(engine_of(model), tmp_path / "dot.png").cells.sum() == 0
 
 
 def test_the_words_and_cells_are_those_of_the_models_vector(saved, image, device):
     model = gpubof.load(saved, device=device)
-    view, cells = inspect_image(model, image), model.transform([image]).reshape(21, 16)
+    view, cells = inspect_image(engine_of(model), image), model.transform([image]).reshape(21, 16)
     np.testing.assert_array_equal(np.bincount(view.words, minlength=16), 4 * cells[0])
     np.testing.assert_array_equal(view.cells.ravel(), cells[5:].sum(1))
     assert view.saliency.shape == view.picture.shape[:2]

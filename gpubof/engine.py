@@ -1,0 +1,324 @@
+"""The one way to fit and to score. The estimator and the command line are both faces on it.
+
+The caller hands in what differs between them: a `Context` with the timer, the progress bar and the
+ranks, and a cache.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from gpubof.channel import Channel, Encoded
+from gpubof.classify.base import Classifier, number_classes
+from gpubof.classify.svm import SVM
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting, ResultWarning, UserError
+from gpubof.core.model_file import flatten, read_stage, rebuild, write_stage
+from gpubof.core.stage import Stage, classes_within, clone
+from gpubof.data.batches import Batches
+from gpubof.data.sources.inputs import Batch, Handler, fail
+from gpubof.encoding.base import require_length
+from gpubof.features.base import Extractor
+from gpubof.ops.dispatch import BACKENDS, resolve_backend
+from gpubof.runtime.context import Context
+from gpubof.runtime.devices import PerDevice, resolve_device
+from gpubof.runtime.files import replacing
+from gpubof.runtime.ranks import Ranks
+from gpubof.runtime.threads import allowed_cores, thread_imap, using_threads
+
+_BATCH_ENTRIES = PerDevice(1 << 23, 1 << 27)  # the most entries in one batch's vectors
+_MOST_NAMED = 10  # images in one warning
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A caller's images, and the batches that read them."""
+
+    images: Any  # as the caller gave them
+    batches: Batches
+    on_unreadable: Handler
+
+    def name(self, index: int) -> str:
+        """An image's path, or else its place."""
+        images = self.images
+        if hasattr(images, "__array__") and not isinstance(images, torch.Tensor):
+            images = np.asarray(images).reshape(-1)  # a column's own index may be in any order
+        image = images[index] if isinstance(images, list | tuple | np.ndarray) else images
+        return os.fspath(image) if isinstance(image, str | os.PathLike) else f"image {index}"
+
+
+class NoCache:
+    """The steps that a cache can take over. This one keeps nothing, and does each step afresh."""
+
+    def fit_channel(self, channel: Channel, training: Inputs) -> None:
+        channel.fit(training.batches)
+
+    def replay(self, channel: Channel, inputs: Inputs) -> Iterator[Encoded] | None:
+        """A fitted channel's vectors of these inputs, batch by batch, if they were recorded."""
+        return None
+
+    def record(
+        self, channel: Channel, inputs: Inputs, parts: Iterator[Encoded]
+    ) -> Iterator[Encoded]:
+        return parts
+
+    def remember(
+        self, name: str, settings: object, compute: Callable[[], torch.Tensor]
+    ) -> torch.Tensor:
+        """Something that the classifier derives from its training vectors."""
+        return compute()
+
+
+NO_CACHE = NoCache()
+
+
+@dataclass
+class Tally:
+    """How many images and points have gone by, and which images had no points."""
+
+    images: int = 0
+    found: int = 0
+    kept: int = 0
+    # The masks stay on the device until the end, since reading one would make the host wait.
+    _masks: list[tuple[Inputs, np.ndarray, torch.Tensor]] = field(default_factory=list)
+
+    def count(self, inputs: Inputs, parts: Iterable[Encoded]) -> Iterator[Encoded]:
+        for part in parts:
+            self.images += len(part.indices)
+            self.found += part.found
+            self.kept += part.kept
+            self._masks.append((inputs, part.indices, part.empty))
+            yield part
+
+    def warning(self) -> str | None:
+        """What to say of the images without points, if there were any."""
+        if not self._masks:
+            return None
+        empty = torch.cat([mask for _, _, mask in self._masks]).numpy(force=True)
+        if not empty.any():
+            return None
+        places = ((inputs, at) for inputs, indices, _ in self._masks for at in indices.tolist())
+        names = [inputs.name(at) for inputs, at in compress(places, empty)]
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        return (
+            f"{len(names)} of {self.images} images have no points, and so a vector of zeros: "
+            f"{', '.join(names[:_MOST_NAMED])}{more}"
+        )
+
+    def warn(self, stacklevel: int) -> None:
+        if message := self.warning():
+            warnings.warn(message, ResultWarning, stacklevel=stacklevel + 1)
+
+
+class Engine(Stage):
+    """Channels, and the classifier that follows them. A model file holds one of these.
+
+    `BagOfFeatures` describes the settings. Call `fit`, `vectors` and `scores` within `working`.
+    """
+
+    channels_: list[Channel]
+    classifier_: Classifier | None  # None after fitting without labels
+
+    def __init__(
+        self,
+        channels: list[Channel],
+        classifier: Classifier | None = None,
+        device: str = "auto",
+        backend: str = "auto",
+        seed: int = 0,
+        max_side: int | None = 300,
+        threads: int | None = None,
+    ) -> None:
+        self.channels = channels
+        self.classifier = classifier
+        self.device = device
+        self.backend = backend
+        self.seed = seed
+        self.max_side = max_side
+        self.threads = threads
+
+    @property
+    def given_classifier(self) -> Classifier:
+        """The unfitted classifier, or the default."""
+        return SVM() if self.classifier is None else self.classifier
+
+    @property
+    def channel(self) -> Channel:
+        """The only channel, fitted if it has been. Each use marks where several need more work."""
+        [channel] = vars(self).get("channels_", self.channels)
+        return channel
+
+    @property
+    def extractor(self) -> Extractor:
+        """What reads the inputs. Once fitted, it can refuse a file unlike those in training."""
+        return vars(self.channel).get("features_") or self.channel.stage("features")
+
+    @property
+    def vector_length(self) -> int:
+        return sum(channel.vector_length for channel in self.channels_)
+
+    @property
+    def classes(self) -> np.ndarray:
+        assert self.classifier_ is not None, "this engine was fitted without labels"
+        return self.classifier_.classes_
+
+    def parts(self) -> Iterator[tuple[str, Stage]]:
+        """A lone channel has no key, since users spell its settings as the model's own."""
+        return (("" if key == "channels" else key, part) for key, part in super().parts())
+
+    def check(self) -> None:
+        if len(self.channels) != 1:
+            raise UserError(f"this release takes 1 channel, not {len(self.channels)}")
+        if not isinstance(self.given_classifier, Classifier):
+            raise BadSetting("classifier", self.classifier, "an instance of gpubof.Classifier")
+        checks.choice("backend", self.backend, BACKENDS)
+        checks.seed("seed", self.seed)
+        checks.integer("max_side", self.max_side, 1, optional=True)
+        checks.integer("threads", self.threads, 1, 4096, optional=True)
+
+    def check_problem(self, count: int) -> None:
+        """Refuse, before any image is read, a classifier that cannot learn from `count` images."""
+        kind = self.channel.stage("encoding").kind
+        length = sum(channel.planned_length for channel in self.channels)
+        self.given_classifier.check_problem(kind, count, length, resolve_device(self.device))
+
+    @contextmanager
+    def working(self) -> Iterator[int]:
+        """Use the model's threads, whose count this gives, and none of the caller's autocasting."""
+        with (
+            torch.autocast("cpu", enabled=False),
+            torch.autocast(resolve_device(self.device).type, enabled=False),
+            using_threads(int(self.threads or allowed_cores())) as threads,
+        ):
+            yield threads
+
+    def context(self) -> Context:
+        backend = resolve_backend(self.backend, resolve_device(self.device))
+        return Context(backend.setting, int(self.seed))
+
+    def inputs(
+        self, images: Any, context: Context | None = None, on_unreadable: Handler = fail
+    ) -> Inputs:
+        """Images in any of the forms that `BagOfFeatures` takes. None is decoded yet."""
+        images = list(images) if isinstance(images, Iterator) else images
+        source = self.extractor.source(images, self.max_side, self.needs_colour, on_unreadable)
+        batches = Batches(source, resolve_device(self.device), context or self.context())
+        return Inputs(images, batches, on_unreadable)
+
+    def fit(self, inputs: Inputs, labels: Any = None, cache: NoCache = NO_CACHE) -> Tally:
+        """Learn every stage, or without labels all but the classifier. All ranks end up alike."""
+        batches, tally = replace(inputs.batches, retain=True), Tally()
+        if not len(batches):
+            raise UserError("there are no images to fit to")
+        context = batches.context
+        if labels is not None:
+            classes, label_indices = number_classes(labels, len(batches))
+            batches = replace(batches, labels=label_indices)
+            if context.ranks.count == 1:  # a refusal on one rank would leave the others waiting
+                self.check_problem(len(batches))
+        training = replace(inputs, batches=batches)
+        self.channels_, self.classifier_ = clone(self.channels), None
+        for channel in self.channels_:
+            cache.fit_channel(channel, training)
+        self.channels_ = self._from_leader(self.channels_, context.ranks)
+        if labels is None:
+            return tally
+        parts = tally.count(training, self.vectors(training, cache))
+        if context.ranks.rank == 0:
+            with context.timer.stage("classify"):
+                self.classifier_ = clone(self.given_classifier).fit_batches(
+                    (part.vectors for part in parts),
+                    classes[label_indices],
+                    self.vector_length,
+                    batches.device,
+                    replace(context, remember=cache.remember),
+                    self.channel.encoding_.kind,
+                )
+        else:
+            list(parts)  # which sends this rank's vectors to rank 0
+        self.classifier_ = self._from_leader(self.classifier_, context.ranks)
+        return tally
+
+    def vectors(self, inputs: Inputs, cache: NoCache = NO_CACHE) -> Iterator[Encoded]:
+        """The inputs' vectors, batch by batch. Among several ranks, only rank 0 gets them."""
+        channel, batches = self.channel, self._sized(inputs.batches)
+        if recorded := cache.replay(channel, inputs):
+            return recorded
+        encode = partial(channel.encode, batches=batches)
+        return cache.record(channel, inputs, batches.map(encode, "encoding", leader_only=True))
+
+    def scores(self, inputs: Inputs, cache: NoCache = NO_CACHE) -> Iterator[Encoded]:
+        """The inputs' scores for each class, batch by batch, on every rank."""
+        channel, batches = self.channel, self._sized(inputs.batches)
+        classify = partial(self._classify, context=batches.context)
+        if recorded := cache.replay(channel, inputs):
+            if batches.device.type == "cpu":
+                return thread_imap(classify, recorded, timer=batches.context.timer)
+            return map(classify, recorded)
+
+        def score(batch: Batch) -> Encoded:
+            return classify(channel.encode(batch, batches))
+
+        return cache.record(channel, inputs, batches.map(score, "classifying"))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with replacing(Path(path).expanduser()) as draft:
+            write_stage(self, draft)
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], device: str, backend: str, trusted: Iterable[type] = ()
+    ) -> Self:
+        """The engine of a model file, which may use gpubof's stages and the `trusted` classes."""
+        place = resolve_device(device)
+        resolve_backend(backend, place)
+        engine = read_stage(Path(path).expanduser(), place, [cls, Channel, *trusted])
+        try:
+            engine.set_params(device=device, backend=backend, threads=None)._check_fitted()
+        except (ValueError, TypeError, AttributeError) as error:
+            raise UserError(f"{path} holds no whole, valid model: {error}") from None
+        return engine
+
+    def _check_fitted(self) -> None:
+        """That the learnt stages fit together, as they may not in a file from elsewhere."""
+        self.check_all()
+        channel, length = self.channel, self.vector_length
+        Channel(channel.features_, channel.selection_, None, channel.encoding_).check_all()
+        require_length(length)
+        if self.classifier_ is not None:
+            self.classifier_.check_all()
+            if self.classifier_.n_features_in_ != length:
+                raise UserError(f"its vectors of {length:,} entries do not suit its classifier")
+
+    def _from_leader(self, fitted: Any, ranks: Ranks) -> Any:
+        """Rank 0's fitted stages, since another rank's may be missing or differ by rounding."""
+        if ranks.count == 1:
+            return fitted
+        packed = ranks.broadcast(None if ranks.rank else flatten(fitted))
+        if packed is None or ranks.rank == 0:
+            return fitted
+        return rebuild(*packed, resolve_device(self.device), classes_within(self))
+
+    def _sized(self, batches: Batches) -> Batches:
+        most = max(1, _BATCH_ENTRIES.on(batches.device) // self.vector_length)
+        return replace(batches, most_images=min(most, batches.most_images))
+
+    def _classify(self, part: Encoded, context: Context) -> Encoded:
+        classifier = self.classifier_
+        assert classifier is not None, "this engine was fitted without labels"
+        with context.timer.stage("classify"):
+            scores = classifier.scores(classifier.at_home(part.vectors), context).cpu()
+        if scores.shape != (len(part.indices), len(self.classes)) or scores.isnan().any():
+            raise UserError(f"{classifier!r} gave NaN, or not one score for each class")
+        if context.ranks.count > 1:  # the vectors are large, and no other rank needs them
+            part = part._replace(vectors=part.vectors.new_empty(0))
+        return part._replace(scores=scores)
