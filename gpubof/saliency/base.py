@@ -1,48 +1,59 @@
-from collections import defaultdict
-from collections.abc import Callable
+"""What all saliency models share."""
+
 from typing import Self
 
-import numpy as np
 import torch
 
 from gpubof.core.records import Images
 from gpubof.core.stage import Stage
 from gpubof.data.batches import Batches
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
-from gpubof.runtime.devices import PerDevice
-from gpubof.runtime.precision import exact_convolutions
-from gpubof.runtime.threads import slices
-
-Shape = tuple[int, int]
-_PIXELS_AT_ONCE = PerDevice(1 << 16, 1 << 24)
 
 
 class SaliencyModel(Stage):
-    """Says how much each pixel of an image stands out."""
+    """The base of saliency models, which say how much each pixel of an image stands out.
+
+    A model of your own writes `maps`, and `fit` if it learns. Pass it to `Saliency` as `model`.
+
+    Examples
+    --------
+    >>> class Brightness(SaliencyModel):
+    ...     def maps(self, images, context=None):
+    ...         return [grey.float() for grey in images]
+    >>> Brightness().maps(Images.of([torch.tensor([[3, 7]], dtype=torch.uint8)]))[0].tolist()
+    [[3.0, 7.0]]
+    """
 
     @property
     def needs_colour(self) -> bool:
+        """Whether the model reads `Images.rgb`. If not, decoding can skip the colours."""
         return True
 
     def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
-        """Learn from batches of training images, if there is anything to learn."""
+        """Learn from the training images, if there is anything to learn, and return the model.
+
+        Parameters
+        ----------
+        training : Batches
+            The training images, which can be read more than once.
+        context : Context
+            The run's backend and seed.
+        """
         return self
 
     def maps(self, images: Images, context: Context = DEFAULT_CONTEXT) -> list[torch.Tensor]:
-        """One finite (H, W) float32 map an image, on the images' device. Higher stands out more."""
+        """Compute the saliency of every pixel.
+
+        Parameters
+        ----------
+        images : Images
+            A batch of any sizes.
+        context : Context
+            The run's backend and seed.
+
+        Returns
+        -------
+        list of (H, W) float32 tensors
+            One finite map for each image, on the images' device. Higher values stand out more.
+        """
         raise NotImplementedError
-
-
-def by_shape(
-    images: Images, shapes: np.ndarray, work: Callable[[list[int], Shape], list[torch.Tensor]]
-) -> list[torch.Tensor]:
-    """One map an image, from `work(indices, shape)` on groups that share a working shape."""
-    groups = defaultdict(list)
-    for index, (height, width) in enumerate(shapes.tolist()):
-        groups[height, width].append(index)
-    maps: dict[int, torch.Tensor] = {}
-    for shape, members in groups.items():
-        for span in slices(len(members), _PIXELS_AT_ONCE.on(images.device) // np.prod(shape)):
-            with exact_convolutions(images.device):
-                maps.update(zip(members[span], work(members[span], shape), strict=True))
-    return [maps[index] for index in range(len(images))]

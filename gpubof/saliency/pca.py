@@ -1,3 +1,5 @@
+"""Saliency by two principal component analyses."""
+
 from dataclasses import replace
 from typing import Self
 
@@ -11,24 +13,59 @@ from gpubof.core.records import Images
 from gpubof.core.stage import check_is_fitted
 from gpubof.data.batches import Batches
 from gpubof.data.sources.inputs import Batch
-from gpubof.ops.backends import form_of
-from gpubof.ops.two_step_pca.reference import Settings
+from gpubof.ops.common.stacked_maps import rgb_pixels
+from gpubof.ops.two_step_pca import Settings, two_step_pca_maps
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
-from gpubof.runtime.devices import PerDevice
-from gpubof.saliency.base import SaliencyModel, Shape, by_shape
+from gpubof.saliency.base import SaliencyModel
 
 _TRAINING_PATCHES = 20_000
-_PADDED_TO = PerDevice(1, 32)  # a GPU wants few shapes, and so few launches
 
 
 class TwoStepPCA(SaliencyModel):
-    """Nakamoto and Toriu's saliency: what an image's own principal components fail to explain.
+    """Saliency as what an image's own principal components fail to explain.
 
-    RGB patches of `patch` × `patch` pixels, every `stride` pixels, are expanded on the training
-    patches' first `components` principal axes. Each image's weights get a second PCA, and saliency
-    is their distance from its first `image_components` axes, smoothed by a Gaussian whose σ is the
-    fraction `smoothing` of the image's long side.
+    RGB patches are projected on the principal axes of the training patches. Each image's weights
+    then get a second PCA, and a patch's saliency is its distance from that PCA's leading axes.
+
+    Parameters
+    ----------
+    patch : int, default 8
+        The side of a patch, in pixels, from 1 to 32.
+    stride : int, default 2
+        The step between patches, in pixels.
+    components : int, default 16
+        The number of axes of the first PCA, at most 3·patch².
+    image_components : int, default 1
+        The number of axes of the second PCA, fewer than `components`.
+    smoothing : float, default 0.04
+        The σ of the Gaussian that smooths the map, as a fraction of the image's long side.
+
+    Attributes
+    ----------
+    mean_ : (3, patch, patch) float32 tensor
+        The mean training patch, in grey levels.
+    basis_ : (components, 3, patch, patch) float32 tensor
+        The orthonormal axes of the first PCA, in order of falling variance.
+
+    References
+    ----------
+    Nakamoto and Toriu (2011). The paper gives no sizes, so the defaults are ours.
+
+    Examples
+    --------
+    >>> import gpubof
+    >>> rgb = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)
+    >>> training = gpubof.BagOfFeatures(selection=gpubof.Saliency()).batches([rgb])
+    >>> model = TwoStepPCA(patch=3, components=4).fit(training)
+    >>> tuple(model.basis_.shape)
+    (4, 3, 3, 3)
+    >>> images = Images.of([rgb[..., 1]], [rgb])
+    >>> tuple(model.maps(images, Context(backend="library"))[0].shape)
+    (30, 40)
     """
+
+    mean_: torch.Tensor
+    basis_: torch.Tensor
 
     def __init__(
         self,
@@ -52,14 +89,14 @@ class TwoStepPCA(SaliencyModel):
         checks.between("smoothing", self.smoothing, 1e-4, 1)
 
     def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
-        """Keep the patches' `mean_`, (3, patch, patch), and their axes `basis_`, each alike."""
+        """Learn the first PCA from about 20,000 random patches, as many from each image."""
         self.check()
         per_image = -(-_TRAINING_PATCHES // len(training))
 
         def draw(batch: Batch) -> torch.Tensor:
             if batch.images is None:
                 raise UserError("saliency needs images, and ready-made features have none")
-            return self._draw(batch.images, batch.indices, per_image, context.seed)
+            return self._draw_patches(batch.images, batch.indices, per_image, context.seed)
 
         # Only pixels are read, so the extractor need not run.
         patches = torch.cat([*replace(training, steps=()).map(draw, "learning saliency")]).double()
@@ -73,43 +110,28 @@ class TwoStepPCA(SaliencyModel):
         return self
 
     def maps(self, images: Images, context: Context = DEFAULT_CONTEXT) -> list[torch.Tensor]:
+        """One (H, W) float32 map for each image. One smaller than a patch gets zeros."""
         self.check()
         check_is_fitted(self)
-        form, basis = (
-            form_of("two_step_pca", images.device, context.backend),
-            self.basis_.to(images.device),
-        )
-        if basis.shape[1:] != (3, self.patch, self.patch):  # kernels check no index
+        basis = self.basis_.to(images.device)
+        if basis.shape[1:] != (3, self.patch, self.patch):  # the CPU kernel checks no bounds
             raise UserError(f"the saliency model was not fitted with patch={self.patch}")
         settings = Settings(
             int(self.patch), int(self.stride), int(self.image_components), float(self.smoothing)
         )
+        return two_step_pca_maps(images, basis, settings, context.backend)
 
-        def work(indices: list[int], shape: Shape) -> list[torch.Tensor]:
-            return form.maps(
-                _padded(images, indices, shape), images.sizes[indices], basis, settings
-            )
-
-        unit = _PADDED_TO.on(images.device)
-        return by_shape(images, -(-np.maximum(images.sizes, self.patch) // unit) * unit, work)
-
-    def _draw(self, images: Images, places: np.ndarray, count: int, seed: int) -> torch.Tensor:
+    def _draw_patches(
+        self, images: Images, indices: np.ndarray, count: int, seed: int
+    ) -> torch.Tensor:
         """(n, 3·patch²) random patches, `count` from each image that has room for one."""
-        table = np.column_stack([places, images.starts[:-1], images.sizes])
+        table = np.column_stack([indices, images.starts[:-1], images.sizes])
         table = table[images.sizes.min(1) >= self.patch]
-        place, start, height, width = upload(table, images.device).T[..., None]
+        index, start, height, width = upload(table, images.device).T[..., None]
         draws = 2 * torch.arange(count, device=images.device)
-        top = counter_hash(seed, place, draws) % (height - self.patch + 1)
-        left = counter_hash(seed, place, draws + 1) % (width - self.patch + 1)
+        top = counter_hash(seed, index, draws) % (height - self.patch + 1)
+        left = counter_hash(seed, index, draws + 1) % (width - self.patch + 1)
         steps = torch.arange(self.patch, device=images.device)
         rows = (start + top * width + left)[..., None] + steps * width[..., None]
-        colour = images.pixels[:, None].expand(-1, 3) if images.colour is None else images.colour
-        return colour[(rows[..., None] + steps).flatten(0, 1)].permute(0, 3, 1, 2).flatten(1)
-
-
-def _padded(images: Images, indices: list[int], shape: Shape) -> torch.Tensor:
-    pixels = images.pixels.new_zeros((len(indices), *shape, 3))
-    for slot, index in zip(pixels, indices, strict=True):
-        height, width = images.sizes[index]
-        slot[:height, :width] = images.rgb(index)
-    return pixels
+        pixels = rgb_pixels(images)[(rows[..., None] + steps).flatten(0, 1)]
+        return pixels.permute(0, 3, 1, 2).flatten(1)

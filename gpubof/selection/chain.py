@@ -1,3 +1,5 @@
+"""Several selection rules in turn."""
+
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,9 +19,28 @@ from gpubof.selection.saliency import Saliency
 class Chain(Selection):
     """Rules in turn, each learning from and choosing among the points that the last one kept.
 
-    None means `[Saliency(), IKS(threshold=0.5)]`, which keeps about a tenth of dense points, as the
-    other rules do by default. `set_params(rules__1__threshold=0.6)` reaches one rule.
+    Parameters
+    ----------
+    rules : list of Selection, optional
+        None means `[Saliency(), IKS(threshold=0.5)]`, which keeps about a tenth of dense points, as
+        the other rules do by default. `set_params(rules__1__threshold=0.6)` reaches one rule.
+
+    Attributes
+    ----------
+    rules_ : list of Selection
+        Fitted copies of the rules.
+
+    Examples
+    --------
+    >>> from gpubof import Random
+    >>> import numpy as np
+    >>> positions = np.array([[x, 0] for x in range(8)])
+    >>> features = Features.of([np.eye(8)], [positions], [(1, 8)])
+    >>> Chain([Random(keep=0.5), Random(keep=0.5)]).select(features).counts.tolist()
+    [2]
     """
+
+    rules_: list[Selection]
 
     def __init__(self, rules: Sequence[Selection] | None = None) -> None:
         self.rules = rules
@@ -36,6 +57,7 @@ class Chain(Selection):
             raise BadSetting("rules", rules, "a list of selection rules")
 
     def set_params(self, **params: Any) -> Self:
+        """Set parameters. `rules__N__SETTING` is a setting of the rule at index N."""
         inner = {key: params.pop(key) for key in list(params) if key.startswith("rules__")}
         super().set_params(**params)
         for key, value in inner.items():
@@ -47,8 +69,9 @@ class Chain(Selection):
         return self
 
     def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
+        """Fit each rule on the training points that the rules before it keep."""
         self.check()
-        self.rules_: list[Selection] = []
+        self.rules_ = []
         for rule in self._given_rules():
             self.rules_.append(clone(rule).fit(training, context))
             training = training.then(partial(_apply, self.rules_[-1], context))
@@ -57,6 +80,7 @@ class Chain(Selection):
     def select(
         self, features: Features, images: Images | None = None, context: Context = DEFAULT_CONTEXT
     ) -> Features:
+        """Keep the points that are left after every rule."""
         self.check()
         for rule in getattr(self, "rules_", None) or self._given_rules():
             features = rule.select(features, images, context)

@@ -1,3 +1,5 @@
+"""A random control that costs none of the time of the rule that it imitates."""
+
 from typing import Self
 
 from gpubof.core.errors import BadSetting, UserError
@@ -12,11 +14,31 @@ from gpubof.selection.random import Random
 
 
 class FlatRandom(Selection):
-    """A control: one fraction of every image's points, at random.
+    """A control that keeps the same random fraction of every image's points.
 
-    The fraction, `keep_`, is what the rule `like` keeps of all the training images' points. None
-    means `IKS()`. That rule runs only while fitting, and its time is not counted as selection.
+    Parameters
+    ----------
+    like : Selection, optional
+        The rule whose average share of points is kept. None means `IKS()`. It runs only while
+        fitting, and its time is not counted as selection.
+
+    Attributes
+    ----------
+    keep_ : float
+        The fraction of all the training images' points that `like` keeps.
+
+    Examples
+    --------
+    >>> import gpubof
+    >>> import numpy as np
+    >>> positions = np.array([[x, 0] for x in range(8)])
+    >>> features = Features.of([np.eye(8)], [positions], [(1, 8)])
+    >>> training = gpubof.BagOfFeatures().batches(features)
+    >>> FlatRandom(like=Random(keep=0.25)).fit(training).keep_
+    0.25
     """
+
+    keep_: float
 
     def __init__(self, like: Selection | None = None) -> None:
         self.like = like
@@ -26,6 +48,7 @@ class FlatRandom(Selection):
             raise BadSetting("like", self.like, "a selection rule, or null for IKS")
 
     def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
+        """Fit `like`, and count the training points that it keeps."""
         self.check()
         rule = IKS() if self.like is None else clone(self.like)
 
@@ -44,6 +67,7 @@ class FlatRandom(Selection):
     def select(
         self, features: Features, images: Images | None = None, context: Context = DEFAULT_CONTEXT
     ) -> Features:
+        """Keep the fraction `keep_` of each image's points, at random."""
         if not hasattr(self, "keep_"):
             raise UserError("FlatRandom learns its fraction from training images: call fit first")
         return Random(self.keep_).select(features, images, context)

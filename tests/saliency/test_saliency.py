@@ -1,5 +1,7 @@
 """The two saliency models, and selection by them."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -20,10 +22,8 @@ from gpubof import (
     TwoStepPCA,
     UserError,
 )
+from gpubof.ops.common import stacked_maps
 from gpubof.ops.itti_koch import reference as itti_koch
-from gpubof.runtime.devices import PerDevice
-from gpubof.saliency import pca
-from gpubof.selection import saliency
 
 CENTRES = [(y, x) for y in range(30, 240, 45) for x in range(35, 300, 46)]
 
@@ -64,7 +64,6 @@ def two_step_formula(model, colour):
     return gaussians(0) @ residuals @ gaussians(1).T
 
 
-@pytest.mark.parametrize("padded_to", [1, 32])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -74,8 +73,7 @@ def two_step_formula(model, colour):
         {"patch": 4, "stride": 1, "components": 5},
     ],
 )
-def test_two_step_pca_follows_its_formula(settings, padded_to, device, backend, monkeypatch):
-    monkeypatch.setattr(pca, "_PADDED_TO", PerDevice(padded_to, padded_to))
+def test_two_step_pca_follows_its_formula(settings, device, backend):
     colours = [coloured(97, 120, 0), coloured(110, 101, 1), picture("checks", 2)]
     model = TwoStepPCA(**settings).fit(batches_of(colours, device=device))
     maps = model.maps(images_of(colours, device), Context(backend))
@@ -151,18 +149,34 @@ def test_both_backends_give_the_same_maps(model, device):
         torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * float(expected.max()))
 
 
-def test_maps_do_not_depend_on_the_batch(model, device):
-    colours = [coloured(*size, seed) for seed, size in enumerate([(50, 64), (64, 33), (50, 64)])]
-    for colour, found in zip(colours, model.maps(images_of(colours, device)), strict=True):
-        alone = model.maps(images_of([colour], device))[0]
-        torch.testing.assert_close(found, alone, rtol=1e-3, atol=1e-4)
+@pytest.mark.parametrize("name", ["pca", "finely smoothed pca", "itti_koch"])
+def test_padding_into_one_stack_changes_no_map(name, two_step, device, monkeypatch):
+    fine = deepcopy(two_step).set_params(smoothing=0.005)  # its grid depends on an image's size
+    model = {"pca": two_step, "finely smoothed pca": fine, "itti_koch": IttiKoch()}[name]
+    sizes = [(50, 64), (64, 33), (5, 9), (280, 100), (1, 1), (37, 300), (90, 56), (50, 64)]
+    colours, library = (
+        [coloured(*size, seed) for seed, size in enumerate(sizes)],
+        Context("library"),
+    )
+    alone = [model.maps(images_of([colour], device), library)[0] for colour in colours]
+    monkeypatch.setattr(stacked_maps, "group_by_size", lambda *_: [[7, 1, 2, 3, 4, 5, 6, 0]])
+    for found, expected in zip(model.maps(images_of(colours, device), library), alone, strict=True):
+        assert found.is_contiguous()
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * float(expected.max()))
+
+
+def test_a_batch_without_colour_is_read_as_grey(model, device, backend):
+    greys = [texture(50, 64), texture(61, 40, 1)]
+    colours = images_of([np.stack([grey] * 3, 2) for grey in greys], device)
+    found = model.maps(Images.of(greys).to(device), Context(backend))
+    torch.testing.assert_close(found, model.maps(colours, Context(backend)))
 
 
 @pytest.mark.parametrize("error", [-2e-7, 0, 2e-7])
 def test_a_plateau_is_one_peak_however_it_rounds(error):
     maps = torch.zeros(1, 1, 9, 9)
     maps[..., 2, 2], maps[..., 6, 5], maps[..., 6, 6] = 1, 0.5, 0.5 + error
-    torch.testing.assert_close(itti_koch.normalise(maps), maps * (1 - 0.5) ** 2)
+    torch.testing.assert_close(itti_koch.normalise(maps, torch.tensor(True)), maps * (1 - 0.5) ** 2)
 
 
 def test_normalisation_promotes_a_lone_peak():
@@ -171,7 +185,7 @@ def test_normalisation_promotes_a_lone_peak():
     maps[0, 1, 6, 6], maps[0, 1, 0, 8] = 4, 2
     maps[0, 2, 6, 6] = 8
     gains = torch.tensor([1, (1 - (0.5 + 0.25) / 2) ** 2, 0]).view(3, 1, 1)
-    torch.testing.assert_close(itti_koch.normalise(maps), maps / 8 * gains)
+    torch.testing.assert_close(itti_koch.normalise(maps, torch.tensor(True)), maps / 8 * gains)
 
 
 @pytest.mark.parametrize("shape", [(12, 16), (7, 3), (1, 1)])
@@ -208,14 +222,6 @@ def test_points_in_the_most_salient_area_are_kept(keep, device, backend):
         expected.append(brighter < max(1, int(keep * grey.size)))
     assert kept.counts.tolist() == [mask.sum() for mask in expected]
     assert torch.equal(kept.positions.cpu(), features.positions.cpu()[np.concatenate(expected)])
-
-
-@pytest.mark.parametrize("period", [257, 1000])  # the first misleads the sample
-def test_the_cut_of_a_large_map_is_exact(period):
-    values = np.resize(np.random.default_rng(0).random(period, np.float32), 1_100_000)
-    ordered = np.sort(values)
-    for rank in (1, 300_001, len(values)):
-        assert saliency._nth_highest(values, rank) == ordered[-rank]
 
 
 def test_a_map_with_nan_is_refused(device, backend):

@@ -8,22 +8,24 @@ import numpy as np
 from gpubof.ops.common.simd import kernel
 from gpubof.ops.resize.reference import taps
 
-Taps = tuple[np.ndarray, np.ndarray]  # (new, t) old places that each new one draws on, and weights
+# The (new, t) indices and weights of the old pixels that each new pixel along an axis reads.
+Taps = tuple[np.ndarray, np.ndarray]
 
 
 def as_taps(places: np.ndarray, weights: np.ndarray) -> Taps:
-    """In the kernels' types, with weights that sum to 1."""
+    """Convert to the kernels' dtypes, and scale each pixel's weights to sum to 1."""
     return places.astype(np.uint32), (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 @lru_cache(maxsize=1024)
 def bilinear(old: int, new: int) -> Taps:
-    """Antialiased where it shrinks."""
+    """The taps that resize an axis, with antialiasing if it shrinks."""
     return as_taps(*taps(old, new))
 
 
 def resampled(maps: np.ndarray, down: Taps, across: Taps) -> np.ndarray:
-    """(n, rows, columns). The pass along rows is no vector loop, so it takes the fewer rows."""
+    """Resample (n, rows, columns) maps along both axes."""
+    # Mixing columns is not vectorised, so it runs while there are fewer rows.
     if len(down[0]) < maps.shape[1]:
         return mix_columns(mix_rows(maps, *down), *across)
     return mix_rows(mix_columns(maps, *across), *down)
@@ -34,7 +36,7 @@ def resized(maps: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 
 def mix_rows(maps: np.ndarray, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    # NumPy asks for huge pages, which Numba does not, and a whole image's map is written sooner.
+    # NumPy asks for huge pages, which Numba does not, so a large map is filled faster.
     mixed = np.empty((len(maps), len(places), maps.shape[2]), np.float32)
     _mix_rows(maps, places, weights, mixed)
     return mixed
@@ -42,7 +44,7 @@ def mix_rows(maps: np.ndarray, places: np.ndarray, weights: np.ndarray) -> np.nd
 
 @kernel
 def _mix_rows(maps: Any, places: Any, weights: Any, mixed: Any) -> None:
-    """Two taps a pass, which is all that enlarging has."""
+    """Each pass adds two taps, so enlarging takes only one."""
     last = places.shape[1] - 1
     for index in range(len(maps)):
         for y in range(len(places)):
@@ -56,7 +58,7 @@ def _mix_rows(maps: Any, places: Any, weights: Any, mixed: Any) -> None:
 
 @kernel
 def mix_columns(maps: Any, places: Any, weights: Any) -> Any:
-    """Four rows at a time, which share their reading of the taps."""
+    """Four rows are mixed at a time, so that each tap is read once for all four."""
     count, width = len(maps) * maps.shape[1], len(places)
     rows, mixed = maps.reshape(count, maps.shape[2]), np.empty((count, width), np.float32)
     for first in range(0, count, 4):

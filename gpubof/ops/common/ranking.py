@@ -5,7 +5,7 @@ import torch
 
 def best_first(scores: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
     """The indices of float32 scores, image by image and from the highest down, in one sort."""
-    bits = (scores + 0).view(torch.int32).long()
+    bits = (scores + 0).view(torch.int32).long()  # adding 0 turns −0 into 0
     in_order = torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # integers that sort as the floats do
     return ((owners << 32) - in_order).argsort(stable=True)
 
@@ -13,7 +13,7 @@ def best_first(scores: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
 def best_of_each(
     scores: torch.Tensor, owners: torch.Tensor, most: torch.Tensor | int | None
 ) -> torch.Tensor:
-    """As `best_first`, but only the first `most` of an image: one number, or one an image."""
+    """As `best_first`, but only each image's first `most`, which is one number or (n,) counts."""
     order = best_first(scores, owners)
     if most is None:
         return order

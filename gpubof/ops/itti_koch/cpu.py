@@ -1,16 +1,16 @@
-"""Itti and Koch's saliency, an image at a time. `library/itti_koch.py` defines each step.
+"""Itti and Koch's saliency in Numba, an image at a time. The reference defines each step.
 
-Maps are (channels, rows, columns). Those of the centres' levels hold whole vectors of pixels, so
-a kernel runs over one as a single row.
+Maps are (channels, rows, columns). At the centres' levels a map's area is a multiple of the vector
+width, so a kernel runs over it as one long row.
 """
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
+from gpubof.core.records import Images
 from gpubof.ops.common.cpu_resampling import (
     Taps,
     as_taps,
@@ -34,14 +34,26 @@ from gpubof.ops.common.simd import (
     store,
     where,
 )
-from gpubof.ops.itti_koch.reference import CENTRES, FAINT, GABORS, GAPS, LEAST_PEAK, LEVELS, TIE
+from gpubof.ops.itti_koch.reference import (
+    CENTRES,
+    FAINT,
+    GABORS,
+    GAPS,
+    LEAST_PEAK,
+    LEVELS,
+    TIE,
+    working_shapes,
+)
 
 _SIGNED, _ANGLES = 3, 4  # channels: intensity and two opponencies, and then the orientations
 _SIDE = GABORS.shape[-1]
 
 
-def maps(colours: Sequence[torch.Tensor], shape: tuple[int, int]) -> list[torch.Tensor]:
-    return [torch.from_numpy(_saliency(rgb.contiguous().numpy(), *shape)) for rgb in colours]
+def maps(images: Images) -> list[torch.Tensor]:
+    return [
+        torch.from_numpy(_saliency(images.rgb(index).contiguous().numpy(), *shape))
+        for index, shape in enumerate(working_shapes(images.sizes).tolist())
+    ]
 
 
 def _saliency(rgb: np.ndarray, rows: int, columns: int) -> np.ndarray:
@@ -58,8 +70,8 @@ def _saliency(rgb: np.ndarray, rows: int, columns: int) -> np.ndarray:
         fine, total = pyramid[centre], total if centre == CENTRES[0] else _halved(total)
         for gap in GAPS:
             _add_contrasts(fine, resized(pyramid[centre + gap], *fine.shape[1:]), total)
-    conspicuous = total[0], total[1] + total[2], _normalised_sum(total[_SIGNED:])
-    return resized(_normalised_sum(np.array(conspicuous))[None] / 3, height, width)[0]
+    conspicuity = total[0], total[1] + total[2], _normalised_sum(total[_SIGNED:])
+    return resized(_normalised_sum(np.array(conspicuity))[None] / 3, height, width)[0]
 
 
 def _halved(maps: np.ndarray) -> np.ndarray:
@@ -80,7 +92,7 @@ def _normalised_sum(maps: np.ndarray) -> np.ndarray:
 
 @kernel
 def _channels(rgb: Any) -> Any:
-    """In place, from grey values of 0 to 255."""
+    """Turn (3, rows, columns) RGB of 0 to 255 into intensity and two opponencies, in place."""
     area, brightest = rgb[0].size, splat(0.0)
     for at in range(0, area, LANES):
         total = load(rgb, at) + load(rgb, area + at) + load(rgb, 2 * area + at)
@@ -121,7 +133,7 @@ def _with_orientations(level: Any, gabors: Any) -> Any:
             for x in range(0, columns, LANES):
                 centre = (y + reach) * pitch + x + reach
                 even, odd = load(padded, centre) * taps[0, angle, middle], splat(0.0)
-                for tap in range(middle):  # with the opposite tap, whose weight is ± its own
+                for tap in range(middle):  # opposite taps have the same weight, but for its sign
                     here = load(padded, centre + steps[tap])
                     opposite = load(padded, centre - steps[tap])
                     even = even + (here + opposite) * taps[0, angle, tap]
@@ -134,10 +146,7 @@ def _with_orientations(level: Any, gabors: Any) -> Any:
 @inlined
 def _highest(values: Any, scratch: Any) -> float:
     store(scratch, 0, values)
-    highest = scratch[0]
-    for lane in range(1, LANES):
-        highest = max(highest, scratch[lane])
-    return highest
+    return scratch.max()
 
 
 @inlined

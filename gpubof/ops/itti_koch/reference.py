@@ -1,76 +1,116 @@
-"""Itti, Koch and Niebur's saliency in torch. Maps are (images, channels, rows, columns)."""
+"""Itti, Koch and Niebur's saliency in torch, for a stack of images of any aspect ratios.
+
+Maps are (images, channels, rows, columns). Each image fills the top left of its level, and the
+padding repeats the image's edge. Filters then see the border that the image would have alone, and
+the padding changes no minimum or maximum.
+"""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 
 import numpy as np
 import torch
-from torch.nn.functional import conv2d, interpolate, pad
+from torch.nn.functional import conv2d, pad
 
 from gpubof.core.ragged import upload
+from gpubof.core.records import Images
+from gpubof.ops.common.resampling import resampling_weights
+from gpubof.ops.common.stacked_maps import maps_by_stacks
 
+# The pyramid's levels that are centres, and how many levels coarser their surrounds are.
 CENTRES, GAPS, LEVELS = (2, 3, 4), (3, 4), 9
-FAINT = 1e-3  # of white: a map that never exceeds this holds only rounding errors
-LEAST_PEAK, TIE = 0.1, 1e-5  # of a map's range
+FAINT = 1e-3  # a map whose range is below this fraction of white holds only rounding errors
+LEAST_PEAK, TIE = 0.1, 1e-5  # as fractions of a map's range
+_LONG_SIDE, _SIDE_STEP = 128, 16  # pixels of level 2
 
 
-def maps(colours: Sequence[torch.Tensor], shape: tuple[int, int]) -> list[torch.Tensor]:
-    """(H, W) maps of (H, W, 3) images, whose finest level has one shape, in multiples of 16."""
-    rgb = [_resized(colour[None].permute(0, 3, 1, 2), shape) for colour in colours]
-    coarse = _saliency(torch.cat(rgb).contiguous() / 255)
-    return [
-        _resized(one[None], colour.shape[:2])[0, 0]
-        for one, colour in zip(coarse, colours, strict=True)
-    ]
+def working_shapes(sizes: np.ndarray) -> np.ndarray:
+    """(n, 2) shapes of level 2, the finest that is read, as if each image were 512 pixels long."""
+    steps = sizes / sizes.max(1, keepdims=True) * (_LONG_SIDE / _SIDE_STEP)
+    return np.maximum(steps.round(), 1).astype(np.int64) * _SIDE_STEP
 
 
-def normalise(maps: torch.Tensor) -> torch.Tensor:
-    """The operator N: each map scaled to 0..1, times (1 − the mean of its other local maxima)²."""
+def maps(images: Images) -> list[torch.Tensor]:
+    # A small image is enlarged, and its pyramid takes as much memory as that of a larger one.
+    footprints = np.maximum(images.sizes, 2 * working_shapes(images.sizes))
+    return maps_by_stacks(_saliency, images, footprints)
+
+
+def normalise(maps: torch.Tensor, inside: torch.Tensor) -> torch.Tensor:
+    """The operator N: each map scaled to 0..1, times (1 − the mean of its other local maxima)².
+
+    `inside` is false in the padding, where no maximum is counted.
+    """
     low, high = maps.amin((2, 3), keepdim=True), maps.amax((2, 3), keepdim=True)
     maps = (maps - low).mul_(torch.where(high - low > FAINT, 1 / (high - low), 0))
-    around = pad(maps, (1, 1, 1, 1))
+    unpadded = maps * inside
+    around = pad(unpadded, (1, 1, 1, 1))
     threes = around[..., :-2].maximum(around[..., 1:-1]).maximum(around[..., 2:])
     earlier = threes[..., :-2, :].maximum(around[..., 1:-1, :-2]).clamp_(min=LEAST_PEAK)
     later = threes[..., 2:, :].maximum(around[..., 1:-1, 2:])
     # A peak must exceed the neighbours before it, so that a plateau counts once, however it rounds.
-    peaks = maps.clone().ge_(earlier.add_(TIE).clamp_(min=later.sub_(TIE)))
+    peaks = unpadded.ge_(earlier.add_(TIE).clamp_(min=later.sub_(TIE)))
     others = (peaks.sum((2, 3), keepdim=True) - 1).clamp_(min=1)
     mean = (peaks.mul_(maps).sum((2, 3), keepdim=True) - 1).clamp_(min=0) / others
     return maps.mul_((1 - mean).square_())
 
 
-def _saliency(rgb: torch.Tensor) -> torch.Tensor:
-    """(n, 1, rows, columns) at the level of the coarsest centre, from level 2's colours."""
-    gabors = upload(GABORS, rgb.device)
-    pyramid, level = {}, _channels(rgb)
+class _Level:
+    """Where each image of a stack lies in one level of the pyramid."""
+
+    def __init__(self, shapes: np.ndarray, device: torch.device) -> None:
+        self.shapes = shapes
+        y, x = (torch.arange(side, device=device) for side in shapes.max(0).tolist())
+        bottom, right = upload(shapes - 1, device).T[..., None, None, None]
+        self.inside = (y[:, None] <= bottom) & (x <= right)
+        self._nearest = (y[:, None].minimum(bottom) * len(x) + x.minimum(right)).flatten(2)
+
+    def repeat_edges(self, maps: torch.Tensor) -> torch.Tensor:
+        """Fill the padding with each image's nearest pixel."""
+        return maps.flatten(2).gather(2, self._nearest.expand(-1, maps.shape[1], -1)).view_as(maps)
+
+
+def _saliency(stack: torch.Tensor, sizes: np.ndarray) -> torch.Tensor:
+    shapes, gabors = working_shapes(sizes), upload(GABORS, stack.device)
+    channels = _channels(_resized(stack.permute(0, 3, 1, 2), sizes, shapes) / 255)
+    levels, pyramid = {}, {}
     for number in range(CENTRES[0], LEVELS):
-        pyramid[number] = torch.cat([level, _orientations(level[:, :1], gabors)], 1)
-        level = _halved(level)
+        level = levels[number] = _Level(shapes, stack.device)
+        channels = level.repeat_edges(channels)
+        orientations = level.repeat_edges(_orientations(channels[:, :1], gabors))
+        pyramid[number] = torch.cat([channels, orientations], 1)
+        channels, shapes = _halved(channels), (shapes + 1) // 2
 
-    def feature_maps(centre: int) -> torch.Tensor:
-        fine = pyramid[centre]
-        contrasts = (fine - _enlarged(pyramid[centre + gap], fine.shape[2:]) for gap in GAPS)
-        return reduce(torch.add, map(_normalised, contrasts))
+    def feature_maps(centre: int, surround: int) -> torch.Tensor:
+        level = levels[centre]
+        enlarged = _resized(pyramid[surround], levels[surround].shapes, level.shapes)
+        return _normalised_contrast(pyramid[centre] - level.repeat_edges(enlarged), level.inside)
 
-    total = reduce(lambda finer, maps: _halved(finer) + maps, map(feature_maps, CENTRES))
+    def across_gaps(centre: int) -> torch.Tensor:
+        return reduce(torch.add, (feature_maps(centre, centre + gap) for gap in GAPS))
+
+    total = across_gaps(CENTRES[0])
+    for centre in CENTRES[1:]:
+        total = levels[centre].repeat_edges(_halved(total)) + across_gaps(centre)
+    level = levels[CENTRES[-1]]
     intensity, colour, orientation = total.split([1, 2, 4], 1)
-    conspicuous = intensity, colour.sum(1, True), normalise(orientation).sum(1, True)
-    return normalise(torch.cat(conspicuous, 1)).mean(1, keepdim=True)
+    conspicuity = intensity, colour.sum(1, True), normalise(orientation, level.inside).sum(1, True)
+    saliency = normalise(torch.cat(conspicuity, 1), level.inside).mean(1, keepdim=True)
+    return _resized(saliency, level.shapes, sizes)[:, 0]
 
 
-def _normalised(contrast: torch.Tensor) -> torch.Tensor:
+def _normalised_contrast(contrast: torch.Tensor, inside: torch.Tensor) -> torch.Tensor:
     """N of each channel's contrast, with the two signs of intensity and colour apart.
 
-    In one map, red among green would be no odder than they. The weaker sign, which is often just
-    the halo of an object, counts by the square of its relative height.
+    With absolute values, a red item among green ones would not stand out. The weaker sign is often
+    just the halo of an object, so it is weighted by the square of its relative height.
     """
     signed, orientations = contrast.split([3, 4], 1)
     signs = torch.cat([signed, -signed], 1).relu_()
     heights = signs.amax((2, 3), keepdim=True)
     shares = heights / heights.maximum(heights.roll(3, 1)).clamp_(min=FAINT)
-    positive, negative = normalise(signs).mul_(shares.square_()).chunk(2, 1)
-    return torch.cat([positive + negative, normalise(orientations.abs())], 1)
+    positive, negative = normalise(signs, inside).mul_(shares.square_()).chunk(2, 1)
+    return torch.cat([positive + negative, normalise(orientations.abs(), inside)], 1)
 
 
 def _channels(rgb: torch.Tensor) -> torch.Tensor:
@@ -100,23 +140,13 @@ def _halved(maps: torch.Tensor) -> torch.Tensor:
     return maps.contiguous() / 64
 
 
-def _resized(maps: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    shrinks = shape[0] < maps.shape[2] or shape[1] < maps.shape[3]
-    return interpolate(maps.float(), tuple(shape), mode="bilinear", antialias=shrinks)
-
-
-def _enlarged(maps: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    """Bilinear interpolation as two products, which is quicker from a map of a few pixels."""
+def _resized(maps: torch.Tensor, old: np.ndarray, new: np.ndarray) -> torch.Tensor:
+    """Bilinear resizing of each image from its `old` shape to its `new` one, padded with zeros."""
     down, across = (
-        _stretch(*sides, maps.device) for sides in zip(maps.shape[2:], shape, strict=True)
+        resampling_weights(before, after, "bilinear", True, maps.device)
+        for before, after in zip(old.T, new.T, strict=True)
     )
-    return down.T @ (maps @ across)
-
-
-@lru_cache(maxsize=256)
-def _stretch(before: int, after: int, device: torch.device) -> torch.Tensor:
-    identity = torch.eye(before, dtype=torch.float32, device=device)
-    return interpolate(identity[None], after, mode="linear")[0]
+    return down[:, None] @ (maps.flatten(1, 2).float() @ across.mT).unflatten(1, maps.shape[1:3])
 
 
 def _gabor_bank(radius: int = 3, sigma: float = 1.5, wavelength: float = 4.0) -> np.ndarray:

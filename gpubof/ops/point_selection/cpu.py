@@ -1,51 +1,55 @@
-"""The selection rules' arithmetic on a CPU. `gpubof.selection` has each in torch too."""
+"""Choosing points on a CPU, an image at a time."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
+import torch
 
-from gpubof.core.ragged import counter_hash, scramble
-from gpubof.ops.common.simd import LANES, inlined, kernel, load, maximum, minimum, splat, store
-
-register_jitable(scramble)
-_hash: Any = inlined(counter_hash)
+from gpubof.core.records import Features
+from gpubof.ops.common.simd import inlined, kernel
+from gpubof.ops.point_selection.reference import SLACK, refuse_nan
 
 
-@inlined
-def _bounding_box(places: Any) -> tuple[float, float, float, float]:
-    """Left, right, top and bottom. Even lanes hold x, and odd ones y."""
-    low, high, whole = splat(np.inf), splat(-np.inf), places.size - places.size % LANES
-    for at in range(0, whole, LANES):
-        low, high = minimum(low, load(places, at)), maximum(high, load(places, at))
-    lows, highs = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
-    store(lows, 0, low)
-    store(highs, 0, high)
-    for at in range(whole, places.size):
-        value = places[at // 2, at % 2]
-        lows[at % 2], highs[at % 2] = min(lows[at % 2], value), max(highs[at % 2], value)
-    for at in range(2, LANES):
-        lows[at % 2], highs[at % 2] = min(lows[at % 2], lows[at]), max(highs[at % 2], highs[at])
-    return lows[0], highs[0], lows[1], highs[1]
+def find_winners(features: Features, scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
+    won = np.zeros(len(scores), np.bool_)
+    columns = features.positions, scores, features.offsets, blocks
+    _mark_winners(*(column.detach().contiguous().numpy() for column in columns), won)
+    return torch.from_numpy(won)
+
+
+def find_salient(features: Features, maps: list[torch.Tensor], areas: np.ndarray) -> torch.Tensor:
+    """NumPy's partition finds each map's cut many times faster than the reference's sort."""
+    x, y = (features.positions.numpy(force=True) + 0.5).astype(np.intp).T
+    salient = np.empty(len(x), np.bool_)
+    for one, area, span in zip(maps, areas, pairwise(features.offsets.tolist()), strict=True):
+        values, own = one.float().numpy(force=True), slice(*span)
+        highest = np.partition(values, -area, None)[-area:]
+        refuse_nan(highest.max())  # NaN sorts last
+        nearest = np.ravel_multi_index((y[own], x[own]), values.shape, "clip")
+        salient[own] = values.take(nearest) >= highest[0]
+    return torch.from_numpy(salient)
 
 
 @inlined
 def _index(place: float, last: int) -> Any:
-    """Within 0..last, whatever the number: kernels check no index."""
+    """Truncate to an index within 0..last, even for NaN, since Numba checks no bounds."""
     return min(np.uint32(np.int32(place)), np.uint32(last))
 
 
 @kernel
-def block_winners(
-    positions: Any, scores: Any, offsets: Any, wanted: Any, slack: np.float32, kept: Any
-) -> None:
-    """Set `kept` at the first highest score of each of an image's `wanted` blocks."""
-    for image in range(len(wanted)):
-        start, stop, count = offsets[image], offsets[image + 1], wanted[image]
+def _mark_winners(positions: Any, scores: Any, offsets: Any, counts: Any, won: Any) -> None:
+    slack = np.float32(SLACK)
+    for image in range(len(counts)):
+        start, stop, count = offsets[image], offsets[image + 1], counts[image]
         if count == 0:
             continue
         places, own = positions[start:stop], scores[start:stop]
-        left, right, top, bottom = _bounding_box(places)
+        left = right = places[0, 0]
+        top = bottom = places[0, 1]
+        for point in range(len(places)):
+            left, right = min(left, places[point, 0]), max(right, places[point, 0])
+            top, bottom = min(top, places[point, 1]), max(bottom, places[point, 1])
         width = max((right - left) * (np.float32(1) + slack), slack)
         height = max((bottom - top) * (np.float32(1) + slack), slack)
         rows = int(max(1, min(np.rint(np.sqrt(np.float32(count) * height / width)), count)))
@@ -58,6 +62,7 @@ def block_winners(
             row = _index((places[point, 1] - top) * down, rows - 1)
             column = np.int32((places[point, 0] - left) * across[row])
             blocks[point] = _index(firsts[row] + column, count - 1)
+        # Scores are unpredictable, so a new best is recorded without a branch.
         for point in range(len(places)):
             block, score = blocks[point], own[point]
             rival = best[block]
@@ -65,48 +70,4 @@ def block_winners(
             best[block] = max(rival, score)
         for winner in winners:
             if winner >= 0:
-                kept[start + winner] = True
-
-
-@inlined
-def _least_but(keys: Any, rank: int) -> int:
-    """The uint32 with `rank` others below it, a byte at a time from the highest."""
-    counts, left, count = np.empty(256, np.int64), np.empty_like(keys), len(keys)
-    for shift in range(24, -1, -8):
-        counts[:] = 0
-        for at in range(count):
-            counts[(keys[at] >> shift) & 255] += 1
-        byte = found = 0
-        while rank >= counts[byte]:
-            rank, byte = rank - counts[byte], byte + 1
-        for at in range(count):
-            if (keys[at] >> shift) & 255 == byte:
-                left[found], found = keys[at], found + 1
-        keys, count = left, found
-    return keys[0]
-
-
-@kernel
-def shuffle_leaders(offsets: Any, wanted: Any, seed: int, kept: Any) -> None:
-    """Set `kept` at the first `wanted` points of each image in the order of `ragged.shuffled`."""
-    for image in range(len(wanted)):
-        own = kept[offsets[image] : offsets[image + 1]]
-        count = min(wanted[image], len(own))
-        if count < 1:
-            continue
-        keys = np.empty(len(own), np.uint32)
-        for point in range(len(own)):
-            keys[point] = _hash(seed, len(own), point)
-        last = _least_but(keys, count - 1)
-        for point in range(len(own)):
-            own[point] = keys[point] <= last
-
-
-@kernel
-def reach_cut(values: Any, cut: float, positions: Any, kept: Any) -> None:
-    """Whether the pixel of an (H, W) map that is nearest to each point is at least `cut`."""
-    half, (height, width) = np.float32(0.5), values.shape
-    for point in range(len(positions)):
-        x = _index(max(positions[point, 0] + half, 0), width - 1)
-        y = _index(max(positions[point, 1] + half, 0), height - 1)
-        kept[point] = values[y, x] >= cut
+                won[start + winner] = True

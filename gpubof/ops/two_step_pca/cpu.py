@@ -1,15 +1,16 @@
-"""Two-step PCA saliency, an image at a time. `library/two_step.py` defines it.
+"""Two-step PCA saliency in Numba, an image at a time. The reference defines each step.
 
 A vector holds 16 patches of a row. The first PCA is a product of int16, with its axes rounded to
 about 15 bits: that moves a map by a few parts in 100,000, and doubles the speed of the main work.
 """
 
-from functools import lru_cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from gpubof.core.records import Images
 from gpubof.ops.common.cpu_resampling import Taps, as_taps, resampled
 from gpubof.ops.common.simd import (
     LANES,
@@ -22,40 +23,38 @@ from gpubof.ops.common.simd import (
     store,
     to_float,
 )
-from gpubof.ops.two_step_pca.reference import Settings, gaussians, sample_count
+from gpubof.ops.two_step_pca import Settings
+from gpubof.ops.two_step_pca.reference import gaussians, sample_counts
 
-_AXES = 4  # expanded on together
-_REMEMBERED = 1 << 17  # the most samples × pixels of an axis whose smoothing is kept
-_RUN = 16 * LANES  # patches whose weights stay in the nearest cache
+_AXES = 4  # how many axes a patch is projected on in one pass
+_RUN = 16 * LANES  # how many patches' weights stay in the nearest cache
 
 
-def maps(
-    pixels: torch.Tensor, sizes: np.ndarray, basis: torch.Tensor, settings: Settings
-) -> list[torch.Tensor]:
+def maps(images: Images, basis: torch.Tensor, settings: Settings) -> list[torch.Tensor]:
     pairs, unit = _as_pairs(basis.numpy())
-    samples = sample_count(sizes, settings)
+    smoothing = cache(partial(_smoothing, settings))  # sizes repeat within a batch
 
-    def one(rgb: np.ndarray, height: int, width: int) -> torch.Tensor:
+    def one(index: int, samples: int) -> torch.Tensor:
+        rgb = images.rgb(index).contiguous().numpy()
+        height, width, _ = rgb.shape
         if min(height, width) < settings.patch:
             return basis.new_zeros((height, width))
         rows, columns = ((side - settings.patch) // settings.stride + 1 for side in (height, width))
-        weights = _expand(rgb, rows, columns, settings.patch, settings.stride, pairs)[: len(basis)]
+        weights = _project(rgb, rows, columns, settings.patch, settings.stride, pairs)[: len(basis)]
         axes = np.linalg.eigh(_centre(weights, rows * columns))[1].T[::-1]
-        lengths = _unexplained(weights, axes[: settings.image_components].astype(np.float32), unit)
+        lengths = _residuals(weights, axes[: settings.image_components].astype(np.float32), unit)
         residuals = torch.from_numpy(lengths[: rows * columns].reshape(rows, columns))
-        small = samples * max(height, width) <= _REMEMBERED
-        smoothing = _smoothing if small else _smoothing.__wrapped__
         (down, to_rows), (across, to_columns) = (
-            smoothing(samples, side, max(height, width), settings) for side in (height, width)
+            smoothing(samples, side, max(height, width)) for side in (height, width)
         )
         coarse = (down @ residuals @ across.T).numpy()
         return torch.from_numpy(resampled(coarse[None], to_rows, to_columns)[0])
 
-    return [one(rgb, *size) for rgb, size in zip(pixels.numpy(), sizes.tolist(), strict=True)]
+    return list(map(one, range(len(images)), sample_counts(images.sizes, settings).tolist()))
 
 
 def _as_pairs(basis: np.ndarray) -> tuple[np.ndarray, float]:
-    """(axes, taps) pairs of neighbouring int16 entries, and the value of 1 among them."""
+    """The basis as (axes, taps) pairs of neighbouring int16, and what an entry of 1 stands for."""
     count, _, patch, _ = basis.shape
     sizes = np.abs(basis)
     unit = float(max(sizes.max() / 32767, sizes.sum((1, 2, 3)).max() * 255 / 2**30, 1e-30))
@@ -64,23 +63,23 @@ def _as_pairs(basis: np.ndarray) -> tuple[np.ndarray, float]:
     return whole.reshape(len(whole), -1).view(np.int32), unit
 
 
-@lru_cache(maxsize=256)  # image sizes repeat
 def _smoothing(
-    samples: int, length: int, long_side: int, settings: Settings
+    settings: Settings, samples: int, length: int, long_side: int
 ) -> tuple[torch.Tensor, Taps]:
-    """Along one axis: from patches to samples, and from those to pixels."""
+    """Along one axis, the weights from patches to samples, and the taps from those to pixels."""
     lengths, sigmas = torch.from_numpy(
         np.array([[length], [settings.smoothing * long_side]], np.float32)
     )
     patches = (length - settings.patch) // settings.stride + 1
     places = np.linspace(0, samples - 1, length)[:, None]
     nearest = np.minimum(places.astype(int), samples - 2) + np.arange(2)
-    weights = gaussians(samples, patches, lengths, sigmas, settings)[0]
+    fractions = torch.linspace(0, 1, samples, dtype=torch.float32, device="cpu")
+    weights = gaussians(fractions, patches, lengths, sigmas, settings)[0]
     return weights, as_taps(nearest, 1 - np.abs(places - nearest))
 
 
 @kernel
-def _expand(rgb: Any, rows: int, columns: int, patch: int, stride: int, axes: Any) -> Any:
+def _project(rgb: Any, rows: int, columns: int, patch: int, stride: int, axes: Any) -> Any:
     """(axes, patches and padding) weights of the patches, less the first pixel's colour."""
     # A plane holds pairs of neighbours of one colour, every `stride` pixels from its phase on.
     height, pitch = (rows - 1) * stride + patch, columns + patch // stride + LANES
@@ -123,7 +122,7 @@ def _expand(rgb: Any, rows: int, columns: int, patch: int, stride: int, axes: An
 
 @kernel
 def _centre(weights: Any, count: int) -> Any:
-    """Take off the means of the first `count` patches, zero the rest, and give the scatter."""
+    """Centre the first `count` patches, zero the rest, and return the scatter matrix."""
     components, size = weights.shape
     means, scatter = np.zeros(components), np.zeros((components, components))
     for i in range(components):
@@ -148,8 +147,8 @@ def _centre(weights: Any, count: int) -> Any:
 
 
 @kernel
-def _unexplained(weights: Any, axes: Any, unit: float) -> Any:
-    """Take the axes' shares off each patch's weights, and give the length of what is left."""
+def _residuals(weights: Any, axes: Any, unit: float) -> Any:
+    """Subtract each patch's projection on the axes, and return the norm of what is left."""
     components, size = weights.shape
     lengths = np.empty(size, np.float32)
     for at in range(0, size, LANES):
