@@ -1,11 +1,13 @@
 """Drawing points evenly from the training images."""
 
+from functools import partial
+
 import torch
 
-from gpubof.core.ragged import counter_hash, indices_of, offsets_of, owners_of, ranks_of, upload
+from gpubof.core.ragged import counter_hash, offsets_of, owners_of, ranks_of, upload
 from gpubof.core.records import Features
 from gpubof.data.batches import Batches
-from gpubof.data.sources.inputs import Batch
+from gpubof.data.sources.base import Batch
 from gpubof.runtime.context import Context
 
 
@@ -16,7 +18,8 @@ def sample_points(training: Batches, count: int, context: Context) -> Features:
     """
     per_image = -(-count // len(training))
     while True:
-        drawn = Features.join([*training.map(_Draw(per_image, context.seed), "sampling")])
+        draw = partial(_draw, per_image=per_image, seed=context.seed)
+        drawn = Features.join([*training.map(draw, "sampling")])
         # If most points lie in a few images, an even draw is short, and those must give more.
         found = len(drawn.descriptors)
         if 4 * found >= count or int(drawn.counts.max()) < per_image:
@@ -24,22 +27,20 @@ def sample_points(training: Batches, count: int, context: Context) -> Features:
         per_image *= -(-count // found)
 
 
-class _Draw:
-    def __init__(self, per_image: int, seed: int) -> None:
-        self.per_image = per_image
-        self.seed = seed
-
-    def __call__(self, batch: Batch) -> Features:
-        features = batch.points
-        values, zero = features.descriptors, features.zero
-        usable = indices_of((values.amax(1) != zero) | (values.amin(1) != zero))
-        starts = torch.searchsorted(usable, features.offsets)
-        counts = starts.diff()
-        wanted = counts.clamp(max=self.per_image)
-        offsets = offsets_of(wanted)
-        image = owners_of(offsets, int(offsets[-1]))
-        rank = ranks_of(offsets, image)
-        # One point from each of `wanted` equal runs: distinct points, with no sort.
-        low, high = (edge * counts[image] // wanted[image] for edge in (rank, rank + 1))
-        luck = counter_hash(self.seed, upload(batch.indices, features.device)[image], rank)
-        return features.keep(usable[starts[image] + low + luck % (high - low)])
+def _draw(batch: Batch, per_image: int, seed: int) -> Features:
+    features = batch.points
+    values, zero = features.descriptors, features.zero
+    # A running count locates the usable points without making the host wait for their number.
+    running = offsets_of((values.amax(1) != zero) | (values.amin(1) != zero))
+    starts = running[features.offsets]
+    counts = starts.diff()
+    wanted = counts.clamp(max=per_image)
+    offsets = offsets_of(wanted)
+    image = owners_of(offsets, int(offsets[-1]))
+    rank = ranks_of(offsets, image)
+    # One point comes from each of `wanted` equal runs, so the points are distinct without a sort.
+    available, runs = counts[image], wanted[image]
+    low, high = (edge * available // runs for edge in (rank, rank + 1))
+    random = counter_hash(seed, upload(batch.indices, features.device)[image], rank)
+    chosen = starts[image] + low + random % (high - low)
+    return features.keep(torch.searchsorted(running[1:], chosen, right=True))

@@ -1,9 +1,9 @@
 """Descriptors that were computed elsewhere: one `.npz` file an image."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Self
@@ -16,20 +16,38 @@ from gpubof.core.errors import RefusedFile, UnreadableImage, UserError
 from gpubof.core.records import Features
 from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import is_path
-from gpubof.data.sources.inputs import Batch, Handler, RecordSource, Source, source_of
+from gpubof.data.sources.base import Batch, Handler, Source
+from gpubof.data.sources.inputs import source_of
+from gpubof.data.sources.pictures import Pictures
+from gpubof.data.sources.resident import RecordSource
 from gpubof.features.base import Extractor
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 _REQUIRED, _OPTIONAL = ("descriptors", "positions", "size"), ("scales", "strengths")
-_Chunk = list[tuple[int, Features | UnreadableImage]]
 _Layout = tuple[int, str]  # the descriptors' width and type
+_Expected = tuple[_Layout | None, str]  # a layout, and the words for where it comes from
 
 
 class Precomputed(Extractor):
-    """Reads `descriptors` (n, d), `positions` (n, 2) as x, y, and `size` as height, width.
+    """Take descriptors that were computed elsewhere, as `Features` or one `.npz` file an image.
 
-    `scales` and `strengths` (n,) are optional. `unit` is the norm of a unit-length descriptor as
-    stored, which thresholds are multiplied by: by default 1 for floats, and 512 for uint8.
+    A file holds `descriptors` (n, d), `positions` (n, 2) as x and y in pixels, and `size` as height
+    and width. `scales` and `strengths` (n,) are optional. All files must have descriptors of one
+    width, and either all uint8 or all floats.
+
+    Parameters
+    ----------
+    unit : float, optional
+        The norm of a unit-length descriptor as the files store it, which distance thresholds are
+        multiplied by. The default is 1 for floats, and 512 for uint8.
+
+    Examples
+    --------
+    >>> from gpubof import BagOfFeatures, Histogram, Vocabulary
+    >>> features = Features.of([np.eye(4)], [np.ones((4, 2))], sizes=[(30, 40)])
+    >>> model = BagOfFeatures(Precomputed(), vocabulary=Vocabulary(4), encoding=Histogram(levels=0))
+    >>> model.fit_transform(features).tolist()
+    [[1.0, 1.0, 1.0, 1.0]]
     """
 
     suffixes = frozenset([".npz"])
@@ -43,73 +61,80 @@ class Precomputed(Extractor):
     def source(
         self, images: Any, max_side: int | None, colour: bool, on_unreadable: Handler
     ) -> Source:
+        """The source of `Features`, or of the paths of `.npz` files."""
         source = source_of(images, max_side, colour, on_unreadable)
         if isinstance(source, RecordSource) and isinstance(source.record, Features):
             return source
-        if isinstance(source, RecordSource) or not all(map(is_path, source.items)):
+        if not isinstance(source, Pictures) or not all(map(is_path, source.items)):
             raise UserError("features=precomputed takes the paths of .npz files, or Features")
         paths = [os.path.expanduser(path) for path in source.items]
         return _Archives(paths, self.unit, on_unreadable, getattr(self, "layout_", None))
 
     def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
-        """Notes the descriptors' width and type, so that a later file that differs is named."""
+        """Note the descriptors' width and type, so that a later file that differs is named."""
         if isinstance(source := training.source, _Archives):
-            self.layout_ = source.standard[0]
+            self.layout_ = source.expected_layout()[0]
         elif isinstance(source, RecordSource) and isinstance(source.record, Features):
             self.layout_ = _layout_of(source.record)
         return self
 
 
-@dataclass
-class _Archives:
-    paths: Sequence[str]
-    unit: float | None
-    on_unreadable: Handler
-    learnt: _Layout | None
+class _Archives(Source):
+    def __init__(
+        self,
+        paths: Sequence[str],
+        unit: float | None,
+        on_unreadable: Handler,
+        learnt: _Layout | None,
+    ) -> None:
+        self.paths, self.unit, self.on_unreadable = paths, unit, on_unreadable
+        self._expected: _Expected | None = (learnt, "the model was fitted to") if learnt else None
+        self._read_early: dict[str, Features | UnreadableImage] = {}
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self.paths)
 
     @cached_property
     def weights(self) -> np.ndarray:
         return np.array([os.path.getsize(path) // 2 for path in self.paths], np.int64)
 
-    @cached_property
-    def standard(self) -> tuple[_Layout | None, str]:
-        """What every file must be like, and where that comes from."""
-        if self.learnt:
-            return self.learnt, "the model was fitted to"
+    def expected_layout(self) -> _Expected:
+        """The learnt layout, or else that of the first file with points."""
+        with self._lock:
+            self._expected = self._expected or self._first_layout()
+            return self._expected
+
+    def _first_layout(self) -> _Expected:
         for path in self.paths:
-            first = _read_archive(path, self.unit)
+            first = self._read_early[path] = _read_archive(path, self.unit)
             if isinstance(first, Features) and (layout := _layout_of(first)):
                 return layout, f"{path} has"
         return None, ""
 
-    def reader(self, span: slice) -> Callable[[], _Chunk]:
-        return partial(self._read, range(span.start, span.stop))
+    def chunks(self, span: slice) -> Iterator[Batch]:
+        found = {}
+        for index in range(span.start, span.stop):
+            if isinstance(features := self._read(self.paths[index]), Features):
+                found[index] = features
+            else:
+                self.on_unreadable(features)
+        if parts := [*found.values()]:
+            joined = Features.join(parts) if len(parts) > 1 else parts[0]
+            yield Batch(np.array([*found], np.int64), None, joined)
 
-    def _read(self, indices: range) -> _Chunk:
-        return [(index, self._read_alike(self.paths[index])) for index in indices]
-
-    def _read_alike(self, path: str) -> Features | UnreadableImage:
-        found, (expected, origin) = _read_archive(path, self.unit), self.standard
+    def _read(self, path: str) -> Features | UnreadableImage:
+        expected, origin = self.expected_layout()
+        found = self._read_early.pop(path, None) or _read_archive(path, self.unit)
         layout = _layout_of(found) if isinstance(found, Features) else None
         if layout and expected and layout != expected:
             own, other = ("{} entries of {}".format(*one) for one in (layout, expected))
             return RefusedFile(path, f"has descriptors with {own}, but {origin} {other}")
         return found
 
-    def assemble(self, chunks: Sequence[_Chunk], pinned: bool) -> Batch:
-        parts = {}
-        for index, part in (pair for chunk in chunks for pair in chunk):
-            if isinstance(part, Features):
-                parts[index] = part
-            else:
-                self.on_unreadable(part)
-        found = [*parts.values()]
-        features = Features.join(found) if len(found) > 1 else next(iter(found), None)
-        return Batch(np.array([*parts], np.int64), None, features)
-
 
 def _layout_of(features: Features) -> _Layout | None:
-    """An image without points suits any."""
+    """None for an image without points, which suits any layout."""
     count, width = features.descriptors.shape
     kind = "uint8" if features.descriptors.dtype == torch.uint8 else "float"
     return (width, kind) if count else None

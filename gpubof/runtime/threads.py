@@ -5,16 +5,19 @@ from within a worker runs there, and threads never multiply.
 """
 
 import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import TypeVar
 
 import torch
 
+from gpubof.runtime.cgroup import cpu_quota
 from gpubof.runtime.timing import Timer
 
 Job = TypeVar("Job")
@@ -22,10 +25,12 @@ Result = TypeVar("Result")
 
 
 def allowed_cores() -> int:
-    """The cores in this process's affinity mask, which is how Slurm hands them out."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, by its affinity mask and a container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _cpu_quota() or sys.maxsize)
+
+
+_cpu_quota = cache(cpu_quota)  # reading its files would slow down every prediction
 
 
 @contextmanager
@@ -94,15 +99,42 @@ def thread_map(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Resul
     return list(thread_imap(work, jobs, ahead=len(jobs)))
 
 
+def run_ahead(
+    combine: Callable[[Iterator[Job]], Iterator[Result]], items: Generator[Job, None, None]
+) -> Generator[Result, None, None]:
+    """Yield from `combine(items)`, while another thread prepares the next result.
+
+    Both `combine` and `items` run on that thread, which has the caller's thread count. If the
+    caller stops or is interrupted, it waits for one more item, and not for a whole result.
+    """
+    stopped = threading.Event()
+    results = combine(takewhile(lambda _: not stopped.is_set(), items))
+    count = torch.get_num_threads()
+    with ThreadPoolExecutor(1, "gpubof-ahead", _become_worker, (count,)) as thread:
+
+        def prepare() -> Future[list[Result]]:
+            return thread.submit(lambda: list(islice(results, 1)))
+
+        try:
+            upcoming = prepare()
+            while ready := upcoming.result():
+                upcoming = prepare()
+                yield ready.pop()
+        finally:
+            stopped.set()
+            with suppress(RuntimeError):  # an interpreter that is exiting accepts no more work
+                thread.submit(items.close)
+
+
 @cache
 def _pool(workers: int) -> Executor:
     """The threads are kept, since starting one takes as long as a small job."""
     return ThreadPoolExecutor(workers, "gpubof", initializer=_become_worker)
 
 
-def _become_worker() -> None:
+def _become_worker(threads: int = 1) -> None:
     torch.get_num_threads()  # torch sets a thread up on first use, which would undo the next line
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
 
 

@@ -3,9 +3,11 @@
 import re
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from support import command, refusal, rows_of, run
 
 import gpubof
@@ -62,7 +64,15 @@ def test_through_iks_and_every_encoder(original, tmp_path, encoding):
 def test_an_image_without_points_needs_no_width(archives, tmp_path):
     write(archives / "a/-none", descriptors=[], positions=[])
     result = run(tmp_path / "out", f"data.root={archives}", *STAGES, "selection=iks")
-    assert "1 of 21 images have no points, and so a vector of zeros" in result["warnings"]
+    assert re.search(r"1 of 21 images have no points.*a/-none\.npz", "\n".join(result["warnings"]))
+
+
+def test_an_unfitted_extractor_reads_each_file_once(original, monkeypatch):
+    paths, read, real = sorted(original.glob("b/*")), [], Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or real(path))
+    source = gpubof.Precomputed().source(paths, None, False, pytest.fail)
+    assert sum(gpubof.Batches(source, torch.device("cpu"), gpubof.Context()).map(len)) == 10
+    assert sorted(read) == paths
 
 
 def test_predict_names_each_wrong_file_and_labels_the_rest(finished, original, tmp_path):

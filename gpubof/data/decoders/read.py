@@ -3,16 +3,17 @@
 import errno
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from gpubof.core.errors import TooLarge, UnreadableImage, UserError
+from gpubof.data.decoders import jpeg
 from gpubof.data.decoders.deep import read_deep
 from gpubof.data.decoders.pixels import channels_last, to_8_bit
 
@@ -48,6 +49,36 @@ def is_path(item: object) -> bool:
 
 def read_pixels(item: Any, max_side: int | None, mode: str = "L") -> np.ndarray:
     """(H, W) grey for the mode "L", or (H, W, 3) for "RGB", shrunk to at most `max_side`."""
+    return read_modes(item, max_side, (mode,))[0]
+
+
+def read_modes(item: Any, max_side: int | None, modes: Sequence[str]) -> list[np.ndarray]:
+    """As `read_pixels`, in each of several modes."""
+    if is_path(item):
+        path = os.path.expanduser(item)
+        with open(path, "rb", 0) as file:
+            data = file.read(3)
+            data += file.read() if data == jpeg.SIGNATURE else b""
+        if header := jpeg.read_header(data):
+            _check_size(path, *header.size)
+            with suppress(ValueError):  # only Pillow can tell libjpeg's warnings from its errors
+                return [_read_jpeg(data, header, max_side, mode) for mode in modes]
+    return [_read_with_pillow(item, max_side, mode) for mode in modes]
+
+
+def _read_jpeg(data: bytes, header: jpeg.Header, max_side: int | None, mode: str) -> np.ndarray:
+    (width, height), size = header.size, _fitted(header.size, max_side)
+    room = min(width // (2 * size[0]), height // (2 * size[1]))
+    scale = 8 if room >= 8 else 4 if room >= 4 else max(1, min(room, 2))
+    pixels = jpeg.decode(data, mode, header.size, scale)
+    if size == header.size and header.orientation == 1:
+        return pixels
+    picture = Image.fromarray(pixels)
+    picture.getexif()[ExifTags.Base.Orientation] = header.orientation
+    return _render(picture, mode, max_side, (0, 0, width / scale, height / scale), size)
+
+
+def _read_with_pillow(item: Any, max_side: int | None, mode: str) -> np.ndarray:
     if getattr(item, "tile", None) and os.path.isfile(item.filename) and not item.tell():
         item = item.filename  # a PIL image that is only opened has all of its file still to give
     if is_path(item):
@@ -67,65 +98,12 @@ def read_pixels(item: Any, max_side: int | None, mode: str = "L") -> np.ndarray:
         return _render(item, mode, max_side)
 
 
-def count_pixels(item: Any, max_side: int | None) -> int:
-    """At least the number of pixels that `read_pixels` will give, found cheaply."""
-    if max_side and max_side <= 512 and is_path(item):
-        return max_side**2
-    if is_path(item):
-        try:
-            with _opened(item, pixels_wanted=False) as picture:
-                pixels = picture.width * picture.height
-        except UnreadableImage:  # reported when it is read
-            pixels = 0
-    else:
-        pixels = math.prod(item.size if isinstance(item, Image.Image) else np.shape(item))
-    return min(pixels, max_side**2) if max_side else pixels
-
-
-Reader = Callable[[Any, int | None, str], np.ndarray]  # as `read_pixels`
-
-
-class Decoded(NamedTuple):
-    """The readable images of a chunk, end to end, and the errors of the others."""
-
-    indices: np.ndarray
-    sizes: np.ndarray
-    pixels: np.ndarray
-    colour: np.ndarray | None
-    failures: list[UnreadableImage]
-
-
-def read_chunk(
-    first: int, items: Sequence[Any], max_side: int | None, colour: bool, read: Reader = read_pixels
-) -> Decoded:
-    indices, greys, colours, failures = [], [], [], []
-    for index, item in enumerate(items, first):
-        try:
-            grey = read(item, max_side, "L")
-            if colour:  # read apart, so that the grey is the same with and without it
-                colours.append(read(item, max_side, "RGB").reshape(-1, 3))
-        except UnreadableImage as error:
-            failures.append(error)
-        except UserError as error:
-            raise error if is_path(item) else UserError(f"image {index}: {error}") from None
-        else:
-            indices.append(index)
-            greys.append(grey)
-    return Decoded(
-        np.array(indices, np.int64),
-        np.array([grey.shape for grey in greys], np.int64).reshape(-1, 2),
-        np.concatenate([np.empty(0, np.uint8), *(grey.ravel() for grey in greys)]),
-        np.concatenate(colours) if colours else None,
-        failures,
-    )
-
-
 @contextmanager
-def _opened(path: Any, pixels_wanted: bool = True) -> Iterator[Image.Image]:
+def _opened(path: Any) -> Iterator[Image.Image]:
     path = os.path.expanduser(path)
     with open(path, "rb") as file, _blaming(path):
         raw = os.path.splitext(path)[1][1:].lower() in _RAW.split()
-        deep = read_deep(file, partial(_check_size, path)) if pixels_wanted and not raw else None
+        deep = read_deep(file, partial(_check_size, path)) if not raw else None
         with deep or Image.open(file) as picture:
             # Pillow would run Ghostscript on the first, and give only the preview of the second.
             if picture.format == "EPS" or (picture.format == "TIFF" and raw):

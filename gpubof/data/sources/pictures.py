@@ -1,0 +1,104 @@
+"""The source of everything that must be decoded, converted or shrunk."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from gpubof.core.errors import UnreadableImage, UserError
+from gpubof.core.records import Images
+from gpubof.data.decoders.read import is_path, read_modes, read_pixels
+from gpubof.data.sources.base import Batch, Handler, Source, fail
+
+Reader = Callable[[Any, Any, str], np.ndarray]  # with the arguments of `read_pixels`
+
+_MOST_PIXELS = 1 << 23  # a chunk ends early once it has this many
+_USUAL_SIDE = 512  # most pictures are longer, so a smaller `max_side` is itself a good estimate
+_LOSSY = (".jpg", ".jpeg", ".webp", ".heic", ".avif", ".jxl", ".jp2")
+_PIXELS_A_LOSSY_BYTE = 8
+
+
+@dataclass
+class Pictures(Source):
+    """Paths, PIL images, arrays and tensors. A cache may replace `read` with its own function."""
+
+    items: Sequence[Any]
+    max_side: int | None
+    colour: bool
+    on_unreadable: Handler = fail
+    read: Reader = read_pixels
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        max_side = self.max_side
+        if not isinstance(self.items, list | tuple | np.ndarray | torch.Tensor):
+            # Fetching an item of any other sequence may mean decoding it.
+            return np.full(len(self), min(max_side or _USUAL_SIDE, _USUAL_SIDE) ** 2, np.int64)
+        return np.array([_estimate_pixels(item, max_side) for item in self.items], np.int64)
+
+    def chunks(self, span: slice) -> Iterator[Batch]:
+        decoded, pixels = {}, 0
+        for index in range(span.start, span.stop):
+            item = self.items[index]
+            try:
+                decoded[index] = self._decode(on_host(item))
+            except UnreadableImage as error:
+                self.on_unreadable(error)
+                continue
+            except UserError as error:
+                raise error if is_path(item) else UserError(f"image {index}: {error}") from None
+            if (pixels := pixels + decoded[index][0].size) >= _MOST_PIXELS:
+                yield _chunk_of(decoded)
+                decoded, pixels = {}, 0
+        if decoded:
+            yield _chunk_of(decoded)
+
+    def _decode(self, item: Any) -> list[np.ndarray]:
+        # Grey is not derived from the colours, so that it is the same with and without them.
+        modes = ("L", "RGB") if self.colour else ("L",)
+        if self.read is read_pixels:
+            return read_modes(item, self.max_side, modes)
+        return [self.read(item, self.max_side, mode) for mode in modes]
+
+
+def on_host(item: Any) -> Any:
+    """A tensor as an array, and anything else as it is."""
+    if isinstance(item, torch.Tensor):
+        return (item.float() if item.dtype == torch.bfloat16 else item).numpy(force=True)
+    return item
+
+
+def _estimate_pixels(item: Any, max_side: int | None) -> int:
+    if not is_path(item):
+        pixels = math.prod(item.size if isinstance(item, Image.Image) else np.shape(item))
+    elif max_side and max_side <= _USUAL_SIDE:
+        return max_side**2
+    else:
+        path = os.path.expanduser(item)
+        pixels = os.path.getsize(path)
+        pixels *= _PIXELS_A_LOSSY_BYTE if path.lower().endswith(_LOSSY) else 1
+    return min(pixels, max_side**2) if max_side else pixels
+
+
+def _chunk_of(decoded: dict[int, list[np.ndarray]]) -> Batch:
+    """From each image's grey pixels and perhaps its colours, by the image's index."""
+    greys, *colours = zip(*decoded.values(), strict=True)
+    images = Images(
+        _end_to_end(greys),
+        np.array([grey.shape for grey in greys], np.int64),
+        _end_to_end(colours[0]).view(-1, 3) if colours else None,
+    )
+    return Batch(np.array([*decoded], np.int64), images)
+
+
+def _end_to_end(arrays: Sequence[np.ndarray]) -> torch.Tensor:
+    return torch.from_numpy(np.concatenate([values.ravel() for values in arrays]))
