@@ -91,9 +91,9 @@ def kernel_values(kernel: str, distances: np.ndarray, svm: SVM) -> np.ndarray:
 
 def our_distances(kernel: str, counts: np.ndarray) -> np.ndarray:
     normalise = "hellinger" if kernel in kernels.EUCLIDEAN else "l1"
-    space = kernels.space_of(kernel, normalise, True, 0.5, 1.0)
-    blocks = list(space.blocks([torch.from_numpy(counts)], "fused"))
-    sums = all_pair_sums(blocks, space.term, torch.device("cpu"), "fused")
+    spec = kernels.spec_of(kernel, normalise, True, 0.5, 1.0)
+    blocks = list(spec.blocks([torch.from_numpy(counts)], "fused"))
+    sums = all_pair_sums(blocks, spec.term, torch.device("cpu"), "fused")
     return kernels.distances(sums, sums.diagonal(), sums.diagonal()).numpy()
 
 

@@ -3,34 +3,33 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
 
 import torch
 
 from gpubof.classify.normalise import Normalisation
 from gpubof.core.errors import UserError
-from gpubof.ops import gram
-from gpubof.ops.backends import uses_numba
-from gpubof.ops.gram.cpu import COLUMNS, Sparse
-from gpubof.ops.gram.reference import PRODUCT, Dense, Term
+from gpubof.ops.gram import block_type
+from gpubof.ops.gram.block import Block, padded_table
+from gpubof.ops.gram.dense import Dense
+from gpubof.ops.gram.reference import PRODUCT, Term
 from gpubof.runtime.devices import PerDevice, large_matrix
 from gpubof.runtime.threads import thread_map
 
-Block = Dense | Sparse
+NOT_FINITE = "the training vectors contain NaN, infinity or numbers too large"
 
-# A block's most entries and vectors. They bound the working memory, and the time of one call.
+# The limits on a block's entries and rows bound the working memory and the time of one call.
 _ENTRIES, _ROWS = PerDevice(1 << 23, 1 << 26), PerDevice(1024, 4096)
-_ROWS_STEP = 64
+_ROWS_STEP = 64  # kernels take this many vectors at once
 
 
 def rows_in_block(length: int, device: torch.device, paired: bool = True) -> int:
-    """Blocks that never meet each other may be taller, which saves calls."""
+    """Blocks that are not `paired` into a Gram matrix may be taller, which saves calls."""
     rows = min(max(1, _ENTRIES.on(device) // length), _ROWS.on(device) * (1 if paired else 8))
     return rows - rows % _ROWS_STEP or rows
 
 
 def regroup(batches: Iterable[torch.Tensor], paired: bool = True) -> Iterator[torch.Tensor]:
-    """The same vectors, grouped whatever the batches were. Each group overwrites the last."""
+    """The vectors in groups of a block's size, whatever the batches. Each overwrites the last."""
     buffer, filled = None, 0
     for batch in batches:
         if buffer is None:
@@ -50,24 +49,23 @@ def regroup(batches: Iterable[torch.Tensor], paired: bool = True) -> Iterator[to
 
 
 @dataclass(frozen=True)
-class Space:
+class KernelSpec:
     """How vectors become blocks, and the term by which blocks are compared."""
 
     normalisation: Normalisation
     term: Term = PRODUCT
     non_negative: bool = True
-    centre: torch.Tensor | None = None  # taken off the normalised vectors
+    centre: torch.Tensor | None = None  # subtracted from the normalised vectors, for products only
 
-    def is_sparse(self, device: torch.device, backend: str) -> bool:
-        """Signed vectors have few zeros, and then nothing beats the library's matrix product."""
-        gains = (self.non_negative and self.centre is None) or self.term != PRODUCT
-        return uses_numba(device, backend) and gains
+    def block_type(self, device: torch.device, backend: str) -> type[Block]:
+        """Signed vectors have few zeros, and for their products nothing beats a dense matrix."""
+        signed = not self.non_negative or self.centre is not None
+        return Dense if signed and self.term == PRODUCT else block_type(device, backend)
 
     def block(self, vectors: torch.Tensor, backend: str) -> Block:
-        if self.is_sparse(vectors.device, backend):
-            return self.normalisation.sparse(vectors)
-        values = self.normalisation(vectors)
-        return Dense(values if self.centre is None else values.sub_(self.centre))
+        if self.centre is not None:
+            return Dense(self.normalisation(vectors).sub_(self.centre))
+        return self.normalisation.block(vectors, self.block_type(vectors.device, backend))
 
     def blocks(
         self, batches: Iterable[torch.Tensor], backend: str, paired: bool = True
@@ -75,19 +73,13 @@ class Space:
         for vectors in regroup(batches, paired):
             block = self.block(vectors, backend)
             if not block.own_sums(PRODUCT).isfinite().all():
-                raise UserError("the training vectors contain NaN, infinity or numbers too large")
+                raise UserError(NOT_FINITE)
             yield block
 
 
 def spans_of(sizes: Sequence[int]) -> list[slice]:
+    """Consecutive slices of these sizes."""
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-
-
-def pair_sums(left: Any, right: Any, term: Term, backend: str) -> torch.Tensor:
-    """Of two blocks of one kind."""
-    if isinstance(left, Dense):
-        return gram.pair_sums(left.values, right.values, term, backend)
-    return left.pair_sums(right, term)
 
 
 def all_pair_sums(
@@ -99,13 +91,13 @@ def all_pair_sums(
 
     def fill(pair: tuple[int, int]) -> None:
         first, second = pair
-        part = pair_sums(blocks[first], blocks[second], term, backend)
+        part = blocks[first].pair_sums(blocks[second], term, backend)
         sums[spans[first], spans[second]], sums[spans[second], spans[first]] = part, part.T
 
     pairs = [
         (first, second) for first in range(len(blocks)) for second in range(first, len(blocks))
     ]
-    if isinstance(blocks[0], Sparse):
+    if blocks[0].single_threaded:
         thread_map(fill, pairs)
     else:  # torch uses the whole device by itself
         for pair in pairs:
@@ -113,38 +105,10 @@ def all_pair_sums(
     return sums
 
 
-def widened(columns: torch.Tensor) -> torch.Tensor:
-    """A copy with zero columns added, to a width that every kind of block can multiply by."""
-    count, width = columns.shape
-    table = columns.new_zeros((count, width + -width % COLUMNS))
-    table[:, :width] = columns
-    return table
-
-
 def weighted_sums(blocks: Iterable[Block], weights: torch.Tensor, length: int) -> torch.Tensor:
-    """Xᵀ·weights, widened, for the blocks' vectors X and one row of weights a vector."""
-    table, done = widened(weights.new_zeros(()).expand(length, weights.shape[1])), 0
+    """Xᵀ·weights as a padded table, for the blocks' vectors X and one row of weights a vector."""
+    table, done = padded_table(weights.new_zeros(()).expand(length, weights.shape[1])), 0
     for block in blocks:
-        block.add_weighted(widened(weights[done : done + len(block)]), table)
+        block.add_weighted(padded_table(weights[done : done + len(block)]), table)
         done += len(block)
     return table
-
-
-def stored(block: Block) -> Any:
-    """What a model file can hold of a block."""
-    return block.values if isinstance(block, Dense) else (*block.arrays, block.length)
-
-
-def restored(saved: Any, length: int, sparse: bool, device: torch.device) -> Block:
-    """A stored block, as the kind that is wanted now."""
-    if isinstance(saved, torch.Tensor):
-        block: Block = Dense(saved)
-        sound = saved.shape[1:] == (length,) and saved.dtype == torch.float32
-    else:
-        block = Sparse(*saved)
-        sound = block.length == length and block.is_sound()
-    if not sound:
-        raise UserError("the model's support vectors are damaged")
-    if not sparse:
-        return Dense(block.dense().to(device))
-    return block if isinstance(block, Sparse) else Sparse.of(block.dense())

@@ -1,17 +1,20 @@
+"""Multinomial Naive Bayes."""
+
 from collections.abc import Iterable
 
 import torch
 
 from gpubof.classify.base import StreamingClassifier
-from gpubof.classify.blocks import Space, regroup, widened
+from gpubof.classify.blocks import NOT_FINITE, KernelSpec, regroup
 from gpubof.classify.normalise import Normalisation
 from gpubof.core import checks
 from gpubof.core.errors import UserError
 from gpubof.encoding.base import VectorKind
-from gpubof.runtime.context import DEFAULT_CONTEXT, Context
+from gpubof.ops.gram.block import padded_table
+from gpubof.runtime.context import Context
 from gpubof.runtime.precision import full_precision
 
-_RAW = Space(Normalisation())
+_RAW = KernelSpec(Normalisation())
 
 
 class NaiveBayes(StreamingClassifier):
@@ -19,7 +22,35 @@ class NaiveBayes(StreamingClassifier):
 
     P(word | class) = (smoothing + its count in the class) / (smoothing·K + all counts in the class)
     for vectors of K entries, and a class's prior is its share of the training images.
+    Vectors with negative entries are refused.
+
+    Parameters
+    ----------
+    smoothing : float, default 1.0
+        The count that is added to every word of every class. 1 is Laplace smoothing.
+
+    Attributes
+    ----------
+    weights_ : torch.Tensor
+        (classes, K) values of log P(word | class), less their mean over the classes.
+    log_priors_ : torch.Tensor
+        (classes,) values of log P(class).
+
+    References
+    ----------
+    Csurka, Dance, Fan, Willamowski and Bray, "Visual categorization with bags of keypoints",
+    ECCV Workshop on Statistical Learning in Computer Vision, 2004.
+
+    Examples
+    --------
+    >>> from gpubof import NaiveBayes
+    >>> bayes = NaiveBayes().fit([[4, 0, 1], [0, 3, 1]], ["cat", "dog"])
+    >>> bayes.predict([[0, 2, 5]]).tolist()
+    ['dog']
     """
+
+    weights_: torch.Tensor
+    log_priors_: torch.Tensor
 
     def __init__(self, smoothing: float = 1.0) -> None:
         self.smoothing = smoothing
@@ -44,25 +75,32 @@ class NaiveBayes(StreamingClassifier):
     def learn_batches(
         self,
         batches: Iterable[torch.Tensor],
-        numbers: torch.Tensor,
+        label_indices: torch.Tensor,
         kind: VectorKind,
         context: Context,
     ) -> None:
-        counts = numbers.new_zeros((len(self.classes_), self.n_features_in_), dtype=torch.float64)
+        counts = label_indices.new_zeros(
+            (len(self.classes_), self.n_features_in_), dtype=torch.float64
+        )
         done = 0
         for vectors in regroup(batches):
-            owners, done = numbers[done : done + len(vectors)], done + len(vectors)
-            present = owners.unique()  # a product, because float atomics add in any order
-            counts[present] += (present[:, None] == owners).float() @ vectors
+            targets, done = label_indices[done : done + len(vectors)], done + len(vectors)
+            present = targets.unique()
+            # A scatter-add would sum in an order that varies between runs on a GPU.
+            counts[present] += (present[:, None] == targets).float() @ vectors
         if not counts.isfinite().all():
-            raise UserError("the training vectors contain NaN, infinity or numbers too large")
+            raise UserError(NOT_FINITE)
         counts += self.smoothing
         likelihoods = counts.div_(counts.sum(1, keepdim=True)).log_()
         # What all classes share cancels in the posterior, and would only cost precision.
         self.weights_ = (likelihoods - likelihoods.mean(0)).float()
-        self.log_priors_ = (numbers.bincount().double() / len(numbers)).log().float()
+        self.log_priors_ = (label_indices.bincount().double() / len(label_indices)).log().float()
 
-    def scores(self, vectors: torch.Tensor, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
-        table = self.prepared("table", lambda: widened(self.weights_.T))
+    def _check_learnt(self) -> None:
+        classes = len(self.classes_)
+        self._require_shapes(weights_=(classes, self.n_features_in_), log_priors_=(classes,))
+
+    def _scores(self, vectors: torch.Tensor, context: Context) -> torch.Tensor:
+        table = self.prepared("table", lambda: padded_table(self.weights_.T))
         evidence = _RAW.block(vectors, context.backend).times(table, len(self.log_priors_))
         return (evidence + self.log_priors_).log_softmax(1)

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from gpubof.ops.gram.cpu import Sparse, take_roots
-from gpubof.ops.gram.reference import TINY
-from gpubof.runtime.devices import large_matrix
+from gpubof.ops.gram.block import Block
+from gpubof.ops.gram.dense import Dense
 
 
 @dataclass(frozen=True)
@@ -22,28 +21,18 @@ class Normalisation:
     split: bool = False
 
     def __call__(self, vectors: torch.Tensor) -> torch.Tensor:
-        """A new tensor."""
-        vectors = self._parts(vectors)
-        values = large_matrix(len(vectors), vectors.shape[1], vectors.device)
-        if self.norm == 1:
-            norms = torch.abs(vectors, out=values).sum(1, keepdim=True)
-        else:
-            norms = vectors.norm(dim=1, keepdim=True) if self.norm else vectors.new_ones(1)
-        torch.div(vectors, norms.clamp_(min=TINY), out=values)
-        return values if self.power == 1 else values.abs_().pow_(self.power).copysign_(vectors)
+        """The normalised vectors, as a new tensor."""
+        return self.block(vectors, Dense).dense()
 
-    def sparse(self, vectors: torch.Tensor) -> Sparse:
-        """The same on a CPU, with arithmetic on the non-zeros alone."""
-        block = Sparse.of(self._parts(vectors), self.norm)
-        if self.power == 0.5:
-            take_roots(block.values)
-        elif self.power != 1:
-            values = torch.from_numpy(block.values)
-            torch.copysign(values.abs().pow_(self.power), values, out=values)
-        return block
+    def block(self, vectors: torch.Tensor, block_type: type[Block]) -> Block:
+        """The normalised vectors, as a new block."""
+        if self.split:
+            vectors = torch.cat([vectors, -vectors], 1).clamp_(min=0)
+        return block_type.normalised(vectors, self.norm, self.power)
 
-    def _parts(self, vectors: torch.Tensor) -> torch.Tensor:
-        return torch.cat([vectors, -vectors], 1).clamp_(min=0) if self.split else vectors
+    def length(self, length: int) -> int:
+        """How many entries a vector of this length has afterwards."""
+        return 2 * length if self.split else length
 
 
 NORMALISATIONS = {

@@ -8,35 +8,52 @@ measured from the mean vector, which rids the problem of its one very steep dire
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
-from gpubof.classify.blocks import weighted_sums, widened
+from gpubof.classify.blocks import weighted_sums
 from gpubof.classify.costs import COSTS, USUAL_COST, best_cost, folds_of, mean_class_accuracy
 from gpubof.classify.scratch import Scratch
-from gpubof.ops.backends import form_of
+from gpubof.core.ragged import indices_of, upload
+from gpubof.ops.gram.block import padded_table
 from gpubof.ops.gram.reference import PRODUCT
-from gpubof.runtime.devices import require_memory
 from gpubof.runtime.precision import full_precision
-from gpubof.runtime.threads import slices, thread_imap
+from gpubof.runtime.threads import slices, thread_imap, using_threads
 
 Result = TypeVar("Result")
 
-TOLERANCE = 1e-3  # of ½‖gradient‖², which bounds the way left to the minimum, over the objective
-_HISTORY = 8
-_GROUPS = 32  # of blocks; fixed, so that sums do not depend on the number of threads
-_LENGTH_A_BLOCK = 1 << 13  # each group fills a table of its own, and a long one needs more blocks
+# A class is solved when ½‖gradient‖², which bounds what is left to gain, is under this share of its
+# objective.
+TOLERANCE = 1e-3
+_HISTORY = 8  # steps that L-BFGS remembers
+_GROUPS = 32  # blocks are summed in fixed groups, so that results do not depend on the threads
+_LENGTH_A_BLOCK = 1 << 13  # each group fills a table, so longer vectors get larger groups
 _BIAS_ENTRY = 0.1  # the constant entry that carries the bias, beside vectors of unit length
 _NEWTON_STEPS = 20
+
+
+def memory_needed(count: int, length: int, classes: int) -> int:
+    """The bytes that the solver needs beside the training vectors."""
+    return 4 * classes * (8 * count + (2 * _HISTORY + 12) * length)
+
+
+class _Update(NamedTuple):
+    """One step of L-BFGS's history, with a row for each class."""
+
+    step: torch.Tensor  # s, the change in the weights
+    gradient_change: torch.Tensor  # y
+    curvature: torch.Tensor  # s·y
+    rho: torch.Tensor  # 1 / s·y
 
 
 def _dots(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return (left * right).sum(1, keepdim=True)
 
 
-class _Vectors:
+class _DesignMatrix:
     """The matrix X: centred training vectors, at a mean length of 1, and the bias's entry."""
 
     def __init__(self, scratch: Scratch, length: int) -> None:
@@ -44,22 +61,23 @@ class _Vectors:
         self.count = scratch.spans[-1].stop
         blocks, fewest = len(scratch.spans), min(1 + length // _LENGTH_A_BLOCK, 4)
         self._groups = slices(blocks, max(fewest, blocks // _GROUPS))
-        shares = torch.ones((1, self.count), dtype=torch.float32, device=scratch.device)
-        self._mean = self._weighted_sums(shares)[0] / self.count
+        self._threads = torch.get_num_threads()
+        factors = torch.ones((1, self.count), dtype=torch.float32, device=scratch.device)
+        self._mean = self._stored_sum(factors)[0] / self.count
         squares = self._each(lambda indices: [scratch[i].own_sums(PRODUCT) for i in indices])
         mean_square = float(torch.cat([part for parts in squares for part in parts]).mean())
         self._scale = (mean_square or 1.0) ** -0.5
 
     @full_precision()
-    def plain(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def unscaled(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The weights and biases that give the same scores to vectors as they are stored."""
-        plain = weights[:, :-1] * self._scale
-        return plain, weights[:, -1] * _BIAS_ENTRY - plain @ self._mean
+        unscaled = weights[:, :-1] * self._scale
+        return unscaled, weights[:, -1] * _BIAS_ENTRY - unscaled @ self._mean
 
     def scores(self, weights: torch.Tensor) -> torch.Tensor:
         """weights·Xᵀ."""
-        plain, biases = self.plain(weights)
-        table, scores = widened(plain.T), weights.new_empty((len(weights), self.count))
+        unscaled, biases = self.unscaled(weights)
+        table, scores = padded_table(unscaled.T), weights.new_empty((len(weights), self.count))
 
         def fill(indices: range) -> None:
             for index in indices:
@@ -69,54 +87,66 @@ class _Vectors:
         deque(self._each(fill), 0)
         return scores.add_(biases[:, None])
 
-    def combine(self, shares: torch.Tensor) -> torch.Tensor:
-        """shares·X."""
-        totals = shares.sum(1, keepdim=True)
-        centred = (self._weighted_sums(shares) - totals * self._mean) * self._scale
+    def weighted_sum(self, factors: torch.Tensor) -> torch.Tensor:
+        """factors·X."""
+        totals = factors.sum(1, keepdim=True)
+        centred = (self._stored_sum(factors) - totals * self._mean) * self._scale
         return torch.cat([centred, totals * _BIAS_ENTRY], 1)
 
-    def _weighted_sums(self, shares: torch.Tensor) -> torch.Tensor:
+    def _stored_sum(self, factors: torch.Tensor) -> torch.Tensor:
+        """As `weighted_sum`, of the vectors as they are stored."""
+
         def add_up(indices: range) -> torch.Tensor:
             first, last = (self._scratch.spans[index] for index in (indices[0], indices[-1]))
             blocks = (self._scratch[index] for index in indices)
-            return weighted_sums(blocks, shares.T[first.start : last.stop], self._length)
+            return weighted_sums(blocks, factors.T[first.start : last.stop], self._length)
 
         tables = self._each(add_up)
         total = next(tables)
         for table in tables:
             total += table
-        return total.T[: len(shares)].contiguous()
+        return total.T[: len(factors)].contiguous()
 
     def _each(self, work: Callable[[range], Result]) -> Iterator[Result]:
         groups = [range(group.start, group.stop) for group in self._groups]
-        return (thread_imap if self._scratch.device.type == "cpu" else map)(work, groups)
+        if not self._threaded:
+            yield from map(work, groups)
+            return
+        with using_threads(self._threads):
+            yield from thread_imap(work, groups)
+
+    @property
+    def _threaded(self) -> bool:
+        return self._scratch.device.type == "cpu" and len(self._groups) > 1
+
+    def between_passes(self) -> AbstractContextManager[object]:
+        """Give torch one thread, since its idle ones would spin on the cores that a pass needs."""
+        return using_threads(1) if self._threaded else nullcontext()
 
 
-class Primal:
-    """All classes' machines. Each call of `solve` starts from the last solution."""
+class PrimalSolver:
+    """The SVMs of all classes. Each call of `solve` starts from the last solution."""
 
-    def __init__(self, scratch: Scratch, length: int, numbers: torch.Tensor, backend: str) -> None:
-        classes = int(numbers.max()) + 1
-        size = 4 * classes * (8 * len(numbers) + (2 * _HISTORY + 12) * length)
-        what = f"An SVM on {len(numbers):,} images of {classes:,} classes"
-        require_memory(what, size, numbers.device, "Use fewer images, classes or words.")
-        self._vectors, self._numbers, self._backend = _Vectors(scratch, length), numbers, backend
-        self._weights = numbers.new_zeros((classes, length + 1), dtype=torch.float32)
-        self._scores = self._weights.new_zeros((classes, len(numbers)))
+    def __init__(
+        self, scratch: Scratch, length: int, label_indices: torch.Tensor, classes: int
+    ) -> None:
+        self._matrix, self._label_indices = _DesignMatrix(scratch, length), label_indices
+        self._weights = label_indices.new_zeros((classes, length + 1), dtype=torch.float32)
+        self._scores = self._weights.new_zeros((classes, len(label_indices)))
         self.unconverged = classes
 
     def solution(self) -> tuple[torch.Tensor, torch.Tensor]:
         """(classes, length) weights, and the biases."""
-        return self._vectors.plain(self._weights)
+        return self._matrix.unscaled(self._weights)
 
-    def hold_out(self, most_steps: int, seed: int) -> float:
-        """The C that does best on a fifth of the points. Higher ones are tried while they gain."""
-        numbers = self._numbers.cpu().numpy()
-        held, accuracies = folds_of(numbers, seed) == 0, {}
+    def choose_cost(self, max_steps: int, seed: int) -> float:
+        """The C that does best on a held-out fifth. Higher ones are tried while they gain."""
+        truth = self._label_indices.cpu().numpy()
+        held_out, accuracies = folds_of(truth, seed) == 0, {}
         for C in COSTS:
-            self.solve(C, most_steps, held)
+            self.solve(C, max_steps, held_out)
             predicted = self._scores.argmax(0).cpu().numpy()
-            accuracies[C] = mean_class_accuracy(numbers[held], predicted[held])
+            accuracies[C] = mean_class_accuracy(truth[held_out], predicted[held_out])
             if (best := best_cost(accuracies)) == C:
                 start = self._weights.clone(), self._scores.clone()
             if C >= USUAL_COST and best != C:
@@ -124,84 +154,90 @@ class Primal:
         self._weights, self._scores = start
         return best
 
-    def solve(self, C: float, most_steps: int, held: np.ndarray | None = None) -> None:
-        live = torch.arange(len(self._weights), device=self._weights.device)
-        signs = (live[:, None] == self._numbers).float().mul_(2).sub_(1)
-        weights, losses = self._weights.clone(), 1 - signs * self._scores  # before the hinge
-        if held is not None:
-            losses[:, torch.from_numpy(held).to(live.device)] = -torch.inf
-        history: deque[tuple[torch.Tensor, torch.Tensor]] = deque(maxlen=_HISTORY)
-        gradient = move = weights
-        for step in range(most_steps + 1):
-            hinges, before = losses.clamp(min=0), gradient
-            gradient = self._vectors.combine(hinges * signs).mul_(-2 * C)
+    def solve(self, C: float, max_steps: int, held_out: np.ndarray | None = None) -> None:
+        """Minimise every class's objective, over the points that the mask does not hold out."""
+        with self._matrix.between_passes():
+            self._descend(C, max_steps, held_out)
+            self._scores = self._matrix.scores(self._weights)
+
+    def _descend(self, C: float, max_steps: int, held_out: np.ndarray | None) -> None:
+        active = torch.arange(len(self._weights), device=self._weights.device)
+        signs = (active[:, None] == self._label_indices).float().mul_(2).sub_(1)
+        weights, slacks = self._weights.clone(), 1 - signs * self._scores
+        if held_out is not None:
+            slacks.masked_fill_(upload(held_out, active.device), -torch.inf)
+        history: deque[_Update] = deque(maxlen=_HISTORY)
+        gradient = step = weights
+        for done in range(max_steps + 1):
+            hinges, previous = slacks.clamp(min=0), gradient
+            gradient = self._matrix.weighted_sum(hinges * signs).mul_(-2 * C)
             gradient[:, :-1] += weights[:, :-1]
-            if step:
-                history.append((move, gradient - before))
+            if done:
+                change = gradient - previous
+                curvature = _dots(step, change)
+                history.append(_Update(step, change, curvature, _ratio(1.0, curvature)))
             objectives = _dots(weights[:, :-1], weights[:, :-1]) / 2 + C * _dots(hinges, hinges)
-            going = (_dots(gradient, gradient) / 2 > TOLERANCE * objectives)[:, 0]
-            self.unconverged = int(going.sum())
-            if not self.unconverged or step == most_steps:
+            unsolved = indices_of((_dots(gradient, gradient) / 2 > TOLERANCE * objectives)[:, 0])
+            self.unconverged = len(unsolved)
+            if not self.unconverged or done == max_steps:
                 break
-            if self.unconverged < len(live):
-                live, signs, weights, losses, gradient = (
-                    rows[going] for rows in (live, signs, weights, losses, gradient)
+            if self.unconverged < len(active):
+                active, signs, weights, slacks, gradient = (
+                    rows[unsolved] for rows in (active, signs, weights, slacks, gradient)
                 )
-                for _ in range(len(history)):
-                    moved, turned = history.popleft()
-                    history.append((moved[going], turned[going]))
+                for _ in range(len(history)):  # one at a time, so that memory does not double
+                    history.append(_Update(*(rows[unsolved] for rows in history.popleft())))
             direction = _direction(gradient, history)
-            changes = self._vectors.scores(direction).mul_(signs)
-            lengths = _line_search(
-                weights[:, :-1], direction[:, :-1], losses, changes, C, self._backend
-            )
-            move = direction.mul_(lengths)
-            self._weights[live] = weights.add_(move)
-            losses.addcmul_(changes, lengths, value=-1)
-        self._scores = self._vectors.scores(self._weights)
+            changes = self._matrix.scores(direction).mul_(signs)
+            step_sizes = _line_search(weights[:, :-1], direction[:, :-1], slacks, changes, C)
+            step = direction.mul_(step_sizes)
+            self._weights[active] = weights.add_(step)
+            slacks.addcmul_(changes, step_sizes, value=-1)
 
 
-def _direction(
-    gradient: torch.Tensor, history: deque[tuple[torch.Tensor, torch.Tensor]]
-) -> torch.Tensor:
+def _direction(gradient: torch.Tensor, history: deque[_Update]) -> torch.Tensor:
     """L-BFGS's two loops (Nocedal and Wright, algorithm 7.4), for every row at once."""
-    direction, shares = -gradient, []
-    for moved, turned in reversed(history):
-        inverse = _ratio(1.0, _dots(moved, turned))
-        shares.append((inverse, inverse * _dots(moved, direction)))
-        direction.addcmul_(turned, shares[-1][1], value=-1)
+    direction, alphas = -gradient, []
+    for update in reversed(history):
+        alphas.append(update.rho * _dots(update.step, direction))
+        direction.addcmul_(update.gradient_change, alphas[-1], value=-1)
     if history:
-        moved, turned = history[-1]
-        scale = _ratio(_dots(moved, turned), _dots(turned, turned))
+        last = history[-1]
+        scale = _ratio(last.curvature, _dots(last.gradient_change, last.gradient_change))
         direction *= torch.where(scale > 0, scale, 1)
-    for (moved, turned), (inverse, share) in zip(history, reversed(shares), strict=True):
-        direction.addcmul_(moved, share - inverse * _dots(turned, direction))
+    for update, alpha in zip(history, reversed(alphas), strict=True):
+        beta = update.rho * _dots(update.gradient_change, direction)
+        direction.addcmul_(update.step, alpha - beta)
     return direction
 
 
-def _ratio(top: torch.Tensor | float, bottom: torch.Tensor) -> torch.Tensor:
-    return torch.where(bottom > 1e-30, top / bottom, 0)
+def _ratio(numerator: torch.Tensor | float, denominator: torch.Tensor) -> torch.Tensor:
+    return torch.where(denominator > 1e-30, numerator / denominator, 0)
 
 
 def _line_search(
     weights: torch.Tensor,
     direction: torch.Tensor,
-    losses: torch.Tensor,
+    slacks: torch.Tensor,
     changes: torch.Tensor,
     C: float,
-    backend: str,
 ) -> torch.Tensor:
-    """Each row's best step. The slope rises in straight pieces: Newton's method, in a bracket."""
-    first_slope, first_bend = _dots(weights, direction), _dots(direction, direction)
-    lengths, sums = torch.ones_like(first_slope), form_of("hinge_sums", losses.device, backend).sums
-    low, high = torch.zeros_like(lengths), torch.full_like(lengths, torch.inf)
+    """Each row's best step size, by Newton's method within a bracket.
+
+    A step of size t lowers each point's slack by t times its change, so the objective's slope is
+    piecewise linear in t.
+    """
+    penalty_slope, penalty_curvature = _dots(weights, direction), _dots(direction, direction)
+    sizes, hinges, squares = torch.ones_like(penalty_slope), torch.empty_like(slacks), changes**2
+    low, high = torch.zeros_like(sizes), torch.full_like(sizes, torch.inf)
     for _ in range(_NEWTON_STEPS):
-        fall, bend = sums(losses, changes, lengths)
-        slope = first_slope + lengths * first_bend - 2 * C * fall
-        newton = lengths - _ratio(slope, first_bend + 2 * C * bend)
-        low, high = torch.where(slope < 0, lengths, low), torch.where(slope > 0, lengths, high)
-        before = lengths
-        lengths = torch.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
-        if ((lengths - before).abs() <= 0.01 * lengths).all():
+        torch.addcmul(slacks, changes, sizes, value=-1, out=hinges).clamp_(min=0)
+        slope = penalty_slope + sizes * penalty_curvature - 2 * C * _dots(hinges, changes)
+        curvature = penalty_curvature + 2 * C * hinges.sign_().mul_(squares).sum(1, keepdim=True)
+        newton = sizes - _ratio(slope, curvature)
+        low, high = torch.where(slope < 0, sizes, low), torch.where(slope > 0, sizes, high)
+        previous = sizes
+        sizes = torch.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+        if ((sizes - previous).abs() <= 0.01 * sizes).all():
             break
-    return lengths
+    return sizes

@@ -1,21 +1,22 @@
 """Training vectors that are read many times and need not fit in memory."""
 
+import math
 import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from copy import copy
 from functools import partial
 from typing import IO, Any
 
 import numpy as np
 import torch
 
-from gpubof.classify.blocks import Block, spans_of
+from gpubof.classify.blocks import spans_of
 from gpubof.core.errors import UserError
-from gpubof.ops.gram.cpu import Sparse
-from gpubof.ops.gram.reference import Dense
+from gpubof.ops.gram.block import Block
+from gpubof.ops.gram.dense import Dense
 from gpubof.runtime.devices import PerDevice, free_bytes
 
 _KEPT_BYTES = PerDevice(1 << 28, 1 << 62)
@@ -23,7 +24,7 @@ _REMEDY = "Set TMPDIR to a folder with more room, or use fewer images or words."
 
 
 def require_room(count: int, length: int) -> None:
-    """The vectors' zeros are not known yet, so this asks for room for every entry."""
+    """Refuse vectors that the disk may not hold. Their zeros are not known yet, so all count."""
     folder, size = tempfile.gettempdir(), 4 * count * length
     if size > (free := shutil.disk_usage(folder).free):
         raise UserError(
@@ -32,24 +33,23 @@ def require_room(count: int, length: int) -> None:
         )
 
 
-def _bytes_of(block: Block) -> int:
-    return block.values.nbytes if isinstance(block, Dense) else sum(a.nbytes for a in block.arrays)
-
-
 class Scratch:
     """Blocks in a file, but for the first few, which stay in the device's memory."""
 
-    def __init__(self, file: IO[bytes], blocks: Iterable[Block], device: torch.device) -> None:
+    def __init__(
+        self, file: IO[bytes], blocks: Iterable[Block], device: torch.device, reserved: int = 0
+    ) -> None:
+        """`reserved` bytes of the device's memory are left for the solver."""
         self.device = device
         self._file, self._lock = file, threading.Lock()
         self._readers: list[Callable[[], Block]] = []
-        room, sizes = min(free_bytes(device) // 2, _KEPT_BYTES.on(device)), []
+        room, sizes = min((free_bytes(device) - reserved) // 2, _KEPT_BYTES.on(device)), []
         for block in blocks:
             sizes.append(len(block))
-            if isinstance(block, Sparse) and _bytes_of(block) >= 4 * block.entries:
+            if block.nbytes >= 4 * math.prod(block.shape):  # too few zeros to gain by sparsity
                 block = Dense(block.dense().contiguous())
-            room -= _bytes_of(block)
-            self._readers.append(partial(replace, block) if room >= 0 else self._put(block))
+            room -= block.nbytes
+            self._readers.append(partial(copy, block) if room >= 0 else self._put(block))
         self.spans = spans_of(sizes)
 
     def __getitem__(self, index: int) -> Block:
@@ -60,11 +60,9 @@ class Scratch:
         self._readers.clear()
 
     def _put(self, block: Block) -> Callable[[], Block]:
-        if isinstance(block, Sparse):
-            readers, length = [self._write(array) for array in block.arrays], block.length
-            return lambda: Sparse(readers[0](), readers[1](), readers[2](), length)
-        read = self._write(block.values.contiguous().cpu().numpy())
-        return lambda: Dense(torch.from_numpy(read()).to(self.device))
+        arrays, rebuild = block.to_arrays()
+        readers = [self._write(array) for array in arrays]
+        return lambda: rebuild([read() for read in readers])
 
     def _write(self, array: np.ndarray) -> Callable[[], np.ndarray]:
         offset = self._file.tell()
@@ -88,11 +86,11 @@ class Scratch:
 
 
 @contextmanager
-def spilled(blocks: Iterable[Block], device: torch.device) -> Iterator[Scratch]:
-    """The file has no name, so the system removes it however this process ends."""
+def spilled(blocks: Iterable[Block], device: torch.device, reserved: int = 0) -> Iterator[Scratch]:
+    """The blocks in a scratch file, which has no name and so goes however this process ends."""
     file = tempfile.TemporaryFile(prefix="gpubof-")  # noqa: SIM115
     try:
-        with closing(Scratch(file, blocks, device)) as scratch:
+        with closing(Scratch(file, blocks, device, reserved)) as scratch:
             yield scratch
     finally:
         with suppress(OSError):  # closing repeats a failed write, which would hide its message

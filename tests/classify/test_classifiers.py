@@ -20,7 +20,7 @@ import gpubof
 from gpubof import SVM, BadSetting, Context, NaiveBayes, ResultWarning, UserError, VectorKind
 from gpubof.classify import blocks, dual
 from gpubof.classify.costs import COSTS, folds_of
-from gpubof.classify.smo import Machine
+from gpubof.classify.dual import BinarySVM
 from gpubof.core.model_file import read_stage, write_stage
 from gpubof.runtime.devices import PerDevice
 
@@ -156,12 +156,12 @@ def test_automatic_cost_with_tiny_classes(labels, solver):
 
 
 def test_folds_share_out_every_class():
-    numbers = np.repeat([0, 1, 2], [10, 1, 15])
-    folds = folds_of(numbers, 0)
+    label_indices = np.repeat([0, 1, 2], [10, 1, 15])
+    folds = folds_of(label_indices, 0)
     assert np.bincount(folds[:10]).tolist() == [2] * 5
     assert np.bincount(folds[11:]).tolist() == [3] * 5
     assert folds[10] == -1
-    assert (folds != folds_of(numbers, 1)).any()
+    assert (folds != folds_of(label_indices, 1)).any()
 
 
 @pytest.mark.parametrize("kernel", ["linear", "htrbf"])
@@ -174,14 +174,14 @@ def test_an_svm_that_has_not_converged_stops_and_warns(kernel):
 
 def test_solving_in_short_turns_gives_the_same_machines(monkeypatch):
     train, labels = histograms(100)
-    whole, turns, solve = SVM().fit(train, labels), [], Machine.solve
+    whole, turns, solve = SVM().fit(train, labels), [], BinarySVM.solve
 
-    def counted(machine, cost, most_steps):
-        turns.append(most_steps)
-        return solve(machine, cost, most_steps)
+    def counted(machine, cost, max_steps):
+        turns.append(max_steps)
+        return solve(machine, cost, max_steps)
 
-    monkeypatch.setattr(dual, "_WORK_A_TURN", 700)
-    monkeypatch.setattr(Machine, "solve", counted)
+    monkeypatch.setattr(dual, "_WORK_PER_CALL", 700)
+    monkeypatch.setattr(BinarySVM, "solve", counted)
     assert torch.equal(SVM().fit(train, labels).weights_, whole.weights_)
     assert set(turns) == {7}
     assert len(turns) > 20
@@ -214,6 +214,11 @@ def test_only_support_vectors_are_kept(device):
     np.testing.assert_allclose(
         model.decision_function(train), peer.decision_function(train), atol=0.01
     )
+
+
+def test_a_cost_too_small_for_any_support_vector_still_gives_scores():
+    train, labels = histograms(20)
+    assert np.isfinite(SVM("chi2", C=1e-60).fit(train, labels).decision_function(train)).all()
 
 
 def test_is_a_classifier_to_scikit_learn():
@@ -296,6 +301,33 @@ class TestEveryClassifier:
             clone(model).fit(train, labels).decision_function(train),
         )
         np.testing.assert_array_equal(train, before)
+
+    def test_scoring_takes_fewer_vectors_when_memory_runs_out(self, model, monkeypatch):
+        train, labels = histograms(20)
+        model, block = clone(model).fit(train, labels), blocks.KernelSpec.block
+        expected, room = model.decision_function(train), 3
+
+        def limited(spec, vectors, backend):
+            if len(vectors) > room:
+                raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")
+            return block(spec, vectors, backend)
+
+        monkeypatch.setattr(blocks.KernelSpec, "block", limited)
+        np.testing.assert_allclose(model.decision_function(train), expected, atol=1e-5)
+        room = 0
+        with pytest.raises(UserError, match=r"too little free memory .* single vector.*device=cpu"):
+            model.predict(train)
+
+    @pytest.mark.parametrize(
+        ("error", "raised"), [(torch.OutOfMemoryError, UserError), (RuntimeError, RuntimeError)]
+    )
+    def test_running_out_of_memory_in_fit_is_explained(self, model, error, raised, monkeypatch):
+        def fail(*args):
+            raise error("an error")
+
+        monkeypatch.setattr(blocks, "large_matrix", fail)
+        with pytest.raises(raised, match="learn 20 vectors" if raised is UserError else "an error"):
+            clone(model).fit(*histograms(20))
 
     @pytest.mark.parametrize("value", [0.0, 3.0])
     def test_vectors_all_alike_give_finite_scores(self, model, value, device):

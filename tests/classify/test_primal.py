@@ -20,6 +20,8 @@ import gpubof
 from gpubof import SVM, Context, ResultWarning, UserError, VectorKind
 from gpubof.classify import blocks, primal, scratch, svm
 from gpubof.classify.normalise import Normalisation
+from gpubof.ops.gram.dense import Dense
+from gpubof.runtime import devices
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import using_threads
 
@@ -153,6 +155,35 @@ def test_room_is_checked_before_any_vector_is_read(monkeypatch, tmp_path):
     assert str(tmp_path) in str(caught.value)
 
 
+def test_memory_for_all_classes_is_checked_before_any_vector_is_read(monkeypatch):
+    monkeypatch.setattr(devices, "free_bytes", lambda device: 2**30)
+    model, unread = SVM(solver="primal"), (pytest.fail("a vector was read") for _ in range(1))
+    model.check_problem(VectorKind(), 1000, 21504, CPU)
+    with pytest.raises(UserError, match=r"1.1 GiB of memory.*fewer images, classes"):
+        model.fit_batches(unread, np.arange(1000) % 500, 21504, CPU, Context(), VectorKind())
+
+
+@pytest.mark.parametrize("encoder", [gpubof.VLAD, gpubof.Fisher])
+def test_the_true_length_is_refused_before_any_image_is_encoded(encoder, labelled, monkeypatch):
+    """The descriptors' width, and so the vectors' length, is known only after fitting the words."""
+    encoding, room = encoder(pca=None, levels=0), 4 * 24 * 8 * 100
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=room))
+    monkeypatch.setattr(encoder, "encode", lambda *_: pytest.fail("an image was encoded"))
+    model = gpubof.BagOfFeatures(
+        vocabulary=gpubof.Vocabulary(8), encoding=encoding, classifier=SVM(solver="primal")
+    )
+    with pytest.raises(UserError, match="scratch space"):
+        model.fit(*labelled)
+
+
+def test_memory_that_the_solver_needs_is_not_taken_by_the_vectors(monkeypatch):
+    monkeypatch.setattr(scratch, "free_bytes", lambda device: 10_000)
+    for reserved, written in [(0, 0), (3000, 4000)]:
+        file = io.BytesIO()
+        scratch.Scratch(file, [Dense(torch.ones(10, 100))], CPU, reserved)
+        assert len(file.getvalue()) == written
+
+
 def test_a_disk_that_fills_up_is_named(monkeypatch):
     class Full(io.RawIOBase):
         def writable(self):
@@ -174,7 +205,7 @@ def test_scratch_returns_every_block_within_the_room_asked_for(device, monkeypat
     monkeypatch.setattr(scratch, "free_bytes", lambda device: 100_000)  # one block stays in memory
     vectors = torch.from_numpy(histograms(130)[0]).to(device)
     vectors[40:80], vectors[80:120] = vectors[40:80] + 1, 0
-    parts, file = blocks.Space(Normalisation()).blocks([vectors], "auto", False), io.BytesIO()
+    parts, file = blocks.KernelSpec(Normalisation()).blocks([vectors], "auto", False), io.BytesIO()
     store = scratch.Scratch(file, parts, vectors.device)
     for index in (3, 1, 0, 2):
         assert torch.equal(store[index].dense(), vectors[store.spans[index]])
@@ -184,7 +215,7 @@ def test_scratch_returns_every_block_within_the_room_asked_for(device, monkeypat
 KILLED = """
 import sys, torch
 from gpubof.classify import scratch
-from gpubof.ops.gram.reference import Dense
+from gpubof.ops.gram.dense import Dense
 scratch.free_bytes = lambda device: 0
 with scratch.spilled([Dense(torch.ones(99, 99))], torch.device("cpu")):
     print(flush=True)

@@ -1,4 +1,4 @@
-"""Every form of the sums behind the kernels, against literal formulas."""
+"""Every kernel of the sums behind the SVMs, against literal formulas."""
 
 import numpy as np
 import pytest
@@ -8,8 +8,10 @@ from vectors import hellinger, histograms, l1, l2, signed
 from gpubof import UserError
 from gpubof.classify import blocks
 from gpubof.classify.normalise import NORMALISATIONS, Normalisation
+from gpubof.ops.gram import block_type, pair_sums
+from gpubof.ops.gram.block import padded_table
 from gpubof.ops.gram.cpu import Sparse
-from gpubof.ops.gram.reference import Dense
+from gpubof.ops.gram.dense import Dense
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import using_threads
 
@@ -48,8 +50,8 @@ def assert_close(actual, expected):
 @pytest.fixture
 def block_of(device, backend):
     def make(vectors, term="product"):
-        space = blocks.Space(Normalisation(), term)
-        return space.block(torch.from_numpy(vectors).to(device), backend)
+        spec = blocks.KernelSpec(Normalisation(), term)
+        return spec.block(torch.from_numpy(vectors).to(device), backend)
 
     return make
 
@@ -59,27 +61,30 @@ def block_of(device, backend):
 def test_sums_equal_the_formula(rows, columns, length, term, block_of, backend):
     left, right = sample(rows, length, 0, term), sample(columns, length, 1, term)
     first, second = block_of(left, term), block_of(right, term)
-    assert_close(blocks.pair_sums(first, second, term, backend), literal(left, right, term))
-    assert_close(blocks.pair_sums(first, first, term, backend), literal(left, left, term))
+    assert_close(first.pair_sums(second, term, backend), literal(left, right, term))
+    assert_close(first.pair_sums(first, term, backend), literal(left, left, term))
     assert_close(first.own_sums(term), literal(left, left, term).diagonal())
+    assert_close(
+        pair_sums(first.dense(), second.dense(), term, backend), literal(left, right, term)
+    )
 
 
 @pytest.mark.parametrize("term", ["minimum", "harmonic", 0.7])
 def test_triton_sums_equal_the_formula(term):
     pytest.importorskip("triton")
-    from gpubof.ops.gram.cuda import pair_sums
+    from gpubof.ops.gram import cuda
 
     place = "cuda" if torch.cuda.is_available() else "cpu"  # interpreted without a GPU
     left, right = sample(67, 21, 0, term), sample(130, 21, 1, term)
     dense = (torch.from_numpy(vectors).to(place) for vectors in (left, right))
-    assert_close(pair_sums(*dense, term), literal(left, right, term))
+    assert_close(cuda.pair_sums(*dense, term), literal(left, right, term))
 
 
 @pytest.mark.parametrize("power", [0.05, 0.5, 0.9, 1.99])
 def test_series_for_powers_holds_over_the_range_of_floats(power):
     values = np.geomspace(1e-18, 1e18, 400, dtype=np.float32)[:, None]
-    block = Sparse.of(torch.from_numpy(values))
-    found = block.pair_sums(block, power).diagonal()
+    block = Sparse.normalised(torch.from_numpy(values))
+    found = block.pair_sums(block, power, "fused").diagonal()
     np.testing.assert_allclose(found, values[:, 0].astype(np.float64) ** power, rtol=2e-5)
 
 
@@ -88,9 +93,7 @@ def test_products_with_tables(columns, block_of, device):
     rng, vectors = np.random.default_rng(0), sample(37, 300, 0)
     table, weights = rng.normal(size=(300, columns)), rng.normal(size=(37, columns))
     weights[::3, :20] = 0
-    wide, shares = (
-        blocks.widened(torch.tensor(t, device=device).float()) for t in (table, weights)
-    )
+    wide, shares = (padded_table(torch.tensor(t, device=device).float()) for t in (table, weights))
     block = block_of(vectors)
     assert_close(block.times(wide, columns), vectors @ table)
     block.add_weighted(shares, wide)
@@ -103,27 +106,30 @@ def test_products_with_tables(columns, block_of, device):
 def test_normalisations(name, formula, device, backend):
     vectors = sample(9, 270, 0, "product") * 1000
     given = torch.tensor(vectors, device=device)
-    block = blocks.Space(NORMALISATIONS[name]).block(given, backend)
+    block = blocks.KernelSpec(NORMALISATIONS[name]).block(given, backend)
     np.testing.assert_allclose(block.dense().cpu(), formula(vectors), rtol=1e-5)
     np.testing.assert_array_equal(given.cpu(), vectors)
 
 
 def test_split_vectors_keep_city_block_distances(device, backend):
     vectors = signed(12)[0]
-    space = blocks.Space(Normalisation(split=True), "minimum", non_negative=False)
-    block = space.block(torch.from_numpy(vectors).to(device), backend)
-    own, sums = block.own_sums("minimum"), blocks.pair_sums(block, block, "minimum", backend)
+    spec = blocks.KernelSpec(Normalisation(split=True), "minimum", non_negative=False)
+    block = spec.block(torch.from_numpy(vectors).to(device), backend)
+    own, sums = block.own_sums("minimum"), block.pair_sums(block, "minimum", backend)
     assert_close(own[:, None] + own - 2 * sums, abs(vectors[:, None] - vectors).sum(2))
 
 
 @pytest.mark.parametrize("term", TERMS[:3])
 def test_matrix_is_the_same_whatever_the_batches_blocks_and_threads(term, monkeypatch):
-    vectors, space = torch.from_numpy(histograms(150)[0]), blocks.Space(NORMALISATIONS["l1"], term)
+    vectors, spec = (
+        torch.from_numpy(histograms(150)[0]),
+        blocks.KernelSpec(NORMALISATIONS["l1"], term),
+    )
 
     def matrix(batch, rows, threads):
         monkeypatch.setattr(blocks, "_ROWS", PerDevice(rows, rows))
         with using_threads(threads):
-            parts = list(space.blocks(vectors.split(batch), "fused"))
+            parts = list(spec.blocks(vectors.split(batch), "fused"))
             return blocks.all_pair_sums(parts, term, CPU, "fused")
 
     whole = matrix(150, 1024, 1)
@@ -133,23 +139,22 @@ def test_matrix_is_the_same_whatever_the_batches_blocks_and_threads(term, monkey
         assert torch.equal(matrix(*layout), whole)
 
 
-def test_stored_blocks_come_back_as_either_kind(block_of, device):
-    vectors = sample(9, 300, 0)
-    saved = blocks.stored(block_of(vectors))
-    for sparse in {False, device == "cpu"}:
-        again = blocks.restored(saved, 300, sparse, torch.device(device))
-        assert isinstance(again, Sparse if sparse else Dense)
-        np.testing.assert_array_equal(again.dense().cpu(), vectors)
+def test_exported_blocks_come_back_as_either_kind(block_of, device):
+    vectors, keep = sample(19, 600, 0), np.arange(19) % 3 < 2
+    keep[9:12] = False
+    parts = [block_of(part) for part in np.split(vectors, [9, 12])]
+    matrix = type(parts[0]).export(parts, keep)
+    assert not parts
+    for kind in (Dense, block_type(torch.device(device))):
+        again = kind.restored(matrix[1:], torch.device(device))
+        np.testing.assert_array_equal(again.dense().cpu(), vectors[keep][1:])
 
 
-def test_damaged_blocks_are_refused():
-    starts, places, values, length = blocks.stored(Sparse.of(torch.from_numpy(sample(9, 300, 0))))
-    for damaged in [
-        (starts + 1, places, values, length),
-        (starts[:1], places, values, length),
-        (starts, places.astype(np.int32), values, length),
-        (starts, places, values[:-1], length),
-        torch.zeros(9, 299),
-    ]:
-        with pytest.raises(UserError, match="damaged"):
-            blocks.restored(damaged, 300, True, CPU)
+def test_only_the_fused_cpu_kernels_take_sparse_blocks():
+    assert (block_type(CPU, "fused"), block_type(CPU, "library")) == (Sparse, Dense)
+
+
+def test_blocks_of_different_lengths_are_refused():
+    short, long = (Sparse.normalised(torch.ones(2, length)) for length in (200, 300))
+    with pytest.raises(UserError, match="length 300, not 200"):
+        long.pair_sums(short, "minimum", "fused")

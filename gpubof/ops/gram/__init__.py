@@ -3,6 +3,7 @@
 import torch
 
 from gpubof.ops.dispatch import choose_kernel
+from gpubof.ops.gram.block import Block
 from gpubof.ops.gram.reference import PRODUCT, Term
 
 
@@ -40,3 +41,33 @@ def pair_sums(
     else:
         from gpubof.ops.gram.reference import pair_sums
     return pair_sums(left, right, term)
+
+
+def block_type(device: torch.device, backend: str = "auto") -> type[Block]:
+    """The kind of block for vectors that are used many times and may have many zeros.
+
+    Parameters
+    ----------
+    device : torch.device
+        Where the vectors are.
+    backend : {"auto", "fused", "library"}
+        The fused CPU kernels store and visit only the non-zero entries.
+
+    Returns
+    -------
+    type
+        A subclass of `Block`.
+
+    Examples
+    --------
+    >>> block = block_type(torch.device("cpu"), "library").normalised(torch.tensor([[1.0, 3.0]]), 1)
+    >>> block.dense().tolist()
+    [[0.25, 0.75]]
+    """
+    if choose_kernel("gram", device, backend) == "cpu":
+        from gpubof.ops.gram.cpu import Sparse
+
+        return Sparse
+    from gpubof.ops.gram.dense import Dense
+
+    return Dense

@@ -1,4 +1,4 @@
-"""The operations of `library.gram.Dense`, at a cost that follows the non-zero entries.
+"""Sparse blocks, whose operations cost in proportion to the non-zero entries.
 
 Every term is 0 where either entry is. So one side stays sparse, while 64 vectors of the other are
 laid out densely, a chunk of entries at a time. Each non-zero then meets all 64 in four vector
@@ -6,8 +6,9 @@ operations, on a panel that stays in the cache. Terms are added in the order of 
 entries, so a sum depends neither on the blocks nor on the threads.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -28,71 +29,92 @@ from gpubof.ops.common.simd import (
     splat,
     store,
 )
-from gpubof.ops.gram.cpu_power import size_to_power
+from gpubof.ops.gram.block import TABLE_COLUMNS, Block
+from gpubof.ops.gram.cpu_power import abs_power
+from gpubof.ops.gram.csr import CSR
 from gpubof.ops.gram.reference import HARMONIC, TERMS, TINY, Term, own_power
 from gpubof.runtime.threads import slices, thread_map
 
-CHUNK = 256  # so that any byte is a place within one; saved support vectors are laid out by it
-COLUMNS = 2 * LANES  # a table's width is a multiple of this
-_PANEL = 4 * LANES
+CHUNK = 256  # entries, so that an offset within a chunk fits one byte
+_HALF_PANEL, _PANEL = 2 * LANES, 4 * LANES
 _MASKS = CHUNK // 64
-_LEAST_CHUNKS = 16  # worth a thread
-_CROWDED = 0.25  # as a share of non-zero entries
+_MIN_CHUNKS = 16  # fewer are not worth a thread
+_CROWDED = 0.25  # the share of non-zero entries above which half panels are quicker
 _PRODUCT, _MINIMUM, _HARMONIC = _CODES = (-1.0, -2.0, -3.0)  # a positive code is the power b
 
 
 def _zeros(*shape: int) -> torch.Tensor:
-    """torch starts these on a cache line, so that no load straddles two."""
+    """Unlike NumPy, torch starts an array on a cache line, so that no load straddles two lines."""
     return torch.zeros(shape, dtype=torch.float32, device="cpu")
 
 
 @dataclass(frozen=True, eq=False)
-class Sparse:
+class Sparse(Block):
     """A block's non-zero entries, chunk after chunk, and within a chunk vector after vector."""
 
     starts: np.ndarray  # (chunks, vectors + 1) int32, into the next two
-    places: np.ndarray  # uint8, within the chunk
+    offsets: np.ndarray  # uint8, within the chunk
     values: np.ndarray  # float32
     length: int
 
+    single_threaded = True
+
     @classmethod
-    def of(cls, vectors: torch.Tensor, norm: int = 0) -> "Sparse":
-        """From dense vectors, each divided by its L1 or L2 norm unless `norm` is 0."""
+    def normalised(cls, vectors: torch.Tensor, norm: int = 0, power: float = 1.0) -> Self:
         count, length = vectors.shape
         if spare := -length % LANES:
             vectors = torch.nn.functional.pad(vectors, (0, spare))
         dense = vectors.contiguous().numpy()
         starts = np.empty((-(-length // CHUNK), count + 1), np.int32)
-        masks, scales = (
-            np.empty((count, _MASKS * len(starts)), np.int64),
-            np.empty(count, np.float32),
-        )
-        total = _survey(dense, norm, starts, masks, scales)
-        places, values = np.empty(total, np.uint8), np.empty(total, np.float32)
-        _pack(dense, masks, scales, starts, places, values)
-        return cls(starts, places, values, length)
+        masks = np.empty((count, _MASKS * len(starts)), np.int64)
+        scales = np.empty(count, np.float32)
+        total = _mark_nonzeros(dense, norm, starts, masks, scales)
+        offsets, values = np.empty(total, np.uint8), np.empty(total, np.float32)
+        _pack(dense, masks, scales, starts, offsets, values)
+        if power == 0.5:
+            _take_roots(values)
+        elif power != 1:
+            signed = torch.from_numpy(values)
+            torch.copysign(signed.abs().pow_(power), signed, out=signed)
+        return cls(starts, offsets, values, length)
+
+    @classmethod
+    def restored(cls, matrix: torch.Tensor | CSR, device: torch.device) -> Self:
+        if isinstance(matrix, torch.Tensor):
+            return cls.normalised(matrix.to(device))
+        count, length = matrix.shape
+        starts = np.zeros((-(-length // CHUNK), count + 1), np.int32)
+        offsets, values = np.empty(len(matrix.data), np.uint8), np.empty_like(matrix.data)
+        _from_csr(matrix.indptr, matrix.indices, matrix.data, starts, offsets, values)
+        return cls(starts, offsets, values, length)
+
+    @staticmethod
+    def export(blocks: list[Block], keep: np.ndarray) -> CSR:
+        sparse = cast(list[Sparse], blocks)
+        counts = np.concatenate([np.diff(block.starts).sum(0) for block in sparse])
+        matrix, filled = CSR.empty(counts[keep], sparse[0].length), 0
+        while sparse:
+            block = sparse.pop(0)
+            rows, keep = np.flatnonzero(keep[: len(block)]), keep[len(block) :]
+            part, filled = matrix[filled : filled + len(rows)], filled + len(rows)
+            _to_csr(*block.arrays, rows, part.indptr, part.indices, part.data)
+        return matrix
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.starts, self.places, self.values
+        return self.starts, self.offsets, self.values
 
     @property
-    def entries(self) -> int:
-        """With the zeros."""
-        return len(self) * self.length
+    def shape(self) -> tuple[int, int]:
+        return self.starts.shape[1] - 1, self.length
 
-    def __len__(self) -> int:
-        return self.starts.shape[1] - 1
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
 
-    def is_sound(self) -> bool:
-        """Whether arrays from outside keep the kernels, which check no index, within bounds."""
-        return bool(
-            [array.dtype for array in self.arrays] == [np.int32, np.uint8, np.float32]
-            and self.starts.ndim == 2
-            and len(self.starts) == -(-self.length // CHUNK)
-            and self.places.shape == self.values.shape == (self.starts.max(),)
-            and self.starts.min() >= 0
-        )
+    def to_arrays(self) -> tuple[Sequence[np.ndarray], Callable[[Sequence[np.ndarray]], Self]]:
+        cls, length = type(self), self.length
+        return self.arrays, lambda arrays: cls(arrays[0], arrays[1], arrays[2], length)
 
     def dense(self) -> torch.Tensor:
         vectors = _zeros(len(self), len(self.starts) * CHUNK)
@@ -102,22 +124,23 @@ class Sparse:
     def own_sums(self, term: Term) -> torch.Tensor:
         return torch.from_numpy(_own_sums(self.starts, self.values, own_power(term))).float()
 
-    def pair_sums(self, other: "Sparse", term: Term) -> torch.Tensor:
-        """Quickest with the smaller block as `other`."""
+    def pair_sums(self, other: Self, term: Term, backend: str) -> torch.Tensor:
         if other.length != self.length:
             raise UserError(f"expected vectors of length {self.length}, not {other.length}")
         # With an odd number of cache lines to a row, a column is spread over the whole cache.
-        sums = _zeros(len(self), round_up(len(other), COLUMNS) + LANES)
+        sums = _zeros(len(self), round_up(len(other), _HALF_PANEL) + LANES)
         code = _CODES[TERMS.index(term)] if term in TERMS else float(term)
-        # Half a panel fits the nearest cache, which pays where most entries meet it. Powers are
-        # slow, and calls must be short.
-        narrow = term not in TERMS or len(self.values) > _CROWDED * self.entries
-        step = COLUMNS if narrow else _PANEL
+        # Half a panel fits the L1 cache, which pays when many entries are non-zero. Powers take
+        # half panels too: they are slow, and a kernel's call cannot be interrupted.
+        narrow = term not in TERMS or len(self.values) > _CROWDED * len(self) * self.length
+        step = _HALF_PANEL if narrow else _PANEL
         for first in range(0, len(other), step):
             last = min(first + step, len(other))
-            top = first if other is self else 0  # the rest is known by symmetry
-            panel = _zeros(CHUNK, round_up(last - first, COLUMNS)).numpy()
-            _pair_sums(*self.arrays, top, *other.arrays, first, last, code, panel, sums.numpy())
+            first_row = first if other is self else 0  # the rest is known by symmetry
+            panel = _zeros(CHUNK, round_up(last - first, _HALF_PANEL)).numpy()
+            _pair_sums(
+                *self.arrays, first_row, *other.arrays, first, last, code, panel, sums.numpy()
+            )
         if other is self:
             _mirror(sums.numpy())
         return (sums.mul_(2) if term == HARMONIC else sums)[:, : len(other)]
@@ -135,20 +158,21 @@ class Sparse:
 
         def add(part: slice) -> None:
             own = rows[part.start * CHUNK :]
-            _add_weighted(self.starts[part], self.places, self.values, factors, own)
+            _add_weighted(self.starts[part], self.offsets, self.values, factors, own)
 
-        thread_map(add, slices(chunks, max(_LEAST_CHUNKS, -(-chunks // torch.get_num_threads()))))
+        thread_map(add, slices(chunks, max(_MIN_CHUNKS, -(-chunks // torch.get_num_threads()))))
 
     def _check(self, table: torch.Tensor) -> None:
-        assert table.is_contiguous() and table.shape[1] % COLUMNS == 0 and len(table) == self.length
+        assert table.is_contiguous() and len(table) == self.length
+        assert table.shape[1] % _HALF_PANEL == TABLE_COLUMNS % _HALF_PANEL == 0
 
 
 def pair_sums(left: torch.Tensor, right: torch.Tensor, term: Term) -> torch.Tensor:
-    return Sparse.of(left).pair_sums(Sparse.of(right), term)
+    return Sparse.normalised(left).pair_sums(Sparse.normalised(right), term, "fused")
 
 
 @kernel
-def _survey(dense: Any, norm: int, starts: Any, masks: Any, scales: Any) -> int:
+def _mark_nonzeros(dense: Any, norm: int, starts: Any, masks: Any, scales: Any) -> int:
     """Mark the non-zeros (NaN too), 64 to a mask, and find their starts and the vectors' scales."""
     count, length = dense.shape
     lanes = np.empty(LANES, np.float32)
@@ -168,16 +192,22 @@ def _survey(dense: Any, norm: int, starts: Any, masks: Any, scales: Any) -> int:
         for lane in lanes:
             size += lane  # type: ignore[assignment]
         scales[row] = 1 / max(np.sqrt(size) if norm == 2 else size, TINY) if norm else 1
+    return _accumulate(starts)
+
+
+@inlined
+def _accumulate(starts: Any) -> int:
+    """Turn the counts in all columns but the first into running totals, and return the last."""
     total = 0
     for chunk in range(len(starts)):
-        for row in range(count + 1):
+        for row in range(starts.shape[1]):
             total += starts[chunk, row]
             starts[chunk, row] = total
     return total
 
 
 @kernel
-def _pack(dense: Any, masks: Any, scales: Any, starts: Any, places: Any, values: Any) -> None:
+def _pack(dense: Any, masks: Any, scales: Any, starts: Any, offsets: Any, values: Any) -> None:
     for row in range(len(dense)):
         vector, scale = dense[row], scales[row]
         for chunk in range(len(starts)):
@@ -185,14 +215,40 @@ def _pack(dense: Any, masks: Any, scales: Any, starts: Any, places: Any, values:
             for word in range(_MASKS):
                 mask = masks[row, _MASKS * chunk + word]
                 while mask:
-                    place = 64 * word + lowest_set_bit(mask)
-                    places[uint64(at)] = place
-                    values[uint64(at)] = vector[uint64(chunk * CHUNK + place)] * scale
+                    offset = 64 * word + lowest_set_bit(mask)
+                    offsets[uint64(at)] = offset
+                    values[uint64(at)] = vector[uint64(chunk * CHUNK + offset)] * scale
                     mask, at = mask & (mask - 1), at + 1
 
 
 @kernel
-def take_roots(values: Any) -> None:
+def _from_csr(indptr: Any, indices: Any, data: Any, starts: Any, offsets: Any, values: Any) -> None:
+    for row in range(len(indptr) - 1):
+        for column in indices[indptr[row] : indptr[row + 1]]:
+            starts[uint64(column // CHUNK), row + 1] += 1
+    _accumulate(starts)
+    for row in range(len(indptr) - 1):
+        source = uint64(indptr[row])
+        for chunk in range(len(starts)):
+            for at in range(uint64(starts[chunk, row]), uint64(starts[chunk, row + 1])):
+                offsets[at], values[at] = indices[source] % CHUNK, data[source]
+                source += uint64(1)
+
+
+@kernel
+def _to_csr(
+    starts: Any, offsets: Any, values: Any, rows: Any, indptr: Any, indices: Any, data: Any
+) -> None:
+    for kept, row in enumerate(rows):
+        target = uint64(indptr[kept])
+        for chunk in range(len(starts)):
+            for at in range(uint64(starts[chunk, row]), uint64(starts[chunk, row + 1])):
+                indices[target], data[target] = chunk * CHUNK + offsets[at], values[at]
+                target += uint64(1)
+
+
+@kernel
+def _take_roots(values: Any) -> None:
     """Square roots that keep their signs, in one pass where torch takes three."""
     for at in range(len(values)):
         values[at] = np.copysign(np.sqrt(abs(values[at])), values[at])
@@ -206,11 +262,11 @@ def _mirror(sums: Any) -> None:
 
 
 @kernel
-def _unpack(starts: Any, places: Any, values: Any, dense: Any) -> None:
+def _unpack(starts: Any, offsets: Any, values: Any, dense: Any) -> None:
     for chunk in range(len(starts)):
         for row in range(len(dense)):
             for at in range(starts[chunk, row], starts[chunk, row + 1]):
-                dense[row, chunk * CHUNK + places[at]] = values[at]
+                dense[row, chunk * CHUNK + offsets[at]] = values[at]
 
 
 @kernel
@@ -234,13 +290,13 @@ def _term(code: float, entries: Any, value: Any) -> Any:
         return minimum(entries, value)
     if code == _HARMONIC:
         return entries * value / (entries + value)
-    own = size_to_power(entries, code) + size_to_power(splat(value), code)
-    return (own - size_to_power(entries - value, code)) * 0.5
+    own = abs_power(entries, code) + abs_power(splat(value), code)
+    return (own - abs_power(entries - value, code)) * 0.5
 
 
 @inlined
 def _sweep(
-    code: float, wide: bool, starts: Any, places: Any, values: Any, top: int,
+    code: float, wide: bool, starts: Any, offsets: Any, values: Any, first_row: int,
     table: Any, origin: int, sums: Any, column: int,
 ) -> None:  # fmt: skip
     """Add one chunk's terms with the 32 or 64 columns at `origin` in a table.
@@ -248,10 +304,10 @@ def _sweep(
     `code` and `wide` are constants where speed matters, so that each case gets a loop of its own.
     """
     stride = table.shape[1]
-    for row in range(top, len(sums)):
+    for row in range(first_row, len(sums)):
         a = b = c = d = splat(0.0)
         for at in range(uint64(starts[row]), uint64(starts[row + 1])):
-            value, source = values[at], origin + places[at] * stride
+            value, source = values[at], origin + offsets[at] * stride
             a = a + _term(code, load(table, source), value)
             b = b + _term(code, load(table, source + LANES), value)
             if wide:
@@ -260,7 +316,7 @@ def _sweep(
         target = row * sums.shape[1] + column
         _add(sums, target, a, b)
         if wide:
-            _add(sums, target + COLUMNS, c, d)
+            _add(sums, target + _HALF_PANEL, c, d)
 
 
 @inlined
@@ -271,19 +327,19 @@ def _add(array: Any, at: int, first: Any, second: Any) -> None:
 
 @inlined
 def _sweep_any(
-    code: float, starts: Any, places: Any, values: Any, top: int,
+    code: float, starts: Any, offsets: Any, values: Any, first_row: int,
     table: Any, origin: int, sums: Any, column: int,
 ) -> None:  # fmt: skip
-    if table.shape[1] - origin % table.shape[1] > COLUMNS:
-        _sweep(code, True, starts, places, values, top, table, origin, sums, column)
+    if table.shape[1] - origin % table.shape[1] > _HALF_PANEL:
+        _sweep(code, True, starts, offsets, values, first_row, table, origin, sums, column)
     else:
-        _sweep(code, False, starts, places, values, top, table, origin, sums, column)
+        _sweep(code, False, starts, offsets, values, first_row, table, origin, sums, column)
 
 
 @kernel
 def _pair_sums(
-    starts: Any, places: Any, values: Any, top: int,
-    other_starts: Any, other_places: Any, other_values: Any, first: int, last: int,
+    starts: Any, offsets: Any, values: Any, first_row: int,
+    other_starts: Any, other_offsets: Any, other_values: Any, first: int, last: int,
     code: float, panel: Any, sums: Any,
 ) -> None:  # fmt: skip
     zero = np.int64(0)  # not a literal, which Numba would compile a copy for
@@ -291,30 +347,30 @@ def _pair_sums(
         panel[:] = 0
         for row in range(first, last):
             for at in range(uint64(other_starts[chunk, row]), uint64(other_starts[chunk, row + 1])):
-                panel[other_places[at], uint64(row - first)] = other_values[at]
+                panel[other_offsets[at], uint64(row - first)] = other_values[at]
         rows = starts[chunk]
         if code == _PRODUCT:
-            _sweep_any(_PRODUCT, rows, places, values, top, panel, zero, sums, first)
+            _sweep_any(_PRODUCT, rows, offsets, values, first_row, panel, zero, sums, first)
         elif code == _MINIMUM:
-            _sweep_any(_MINIMUM, rows, places, values, top, panel, zero, sums, first)
+            _sweep_any(_MINIMUM, rows, offsets, values, first_row, panel, zero, sums, first)
         elif code == _HARMONIC:
-            _sweep_any(_HARMONIC, rows, places, values, top, panel, zero, sums, first)
+            _sweep_any(_HARMONIC, rows, offsets, values, first_row, panel, zero, sums, first)
         else:
-            _sweep_any(code, rows, places, values, top, panel, zero, sums, first)
+            _sweep_any(code, rows, offsets, values, first_row, panel, zero, sums, first)
 
 
 @kernel
-def _times(starts: Any, places: Any, values: Any, table: Any, sums: Any) -> None:
-    code, top, width = _PRODUCT, np.int64(0), table.shape[1]
+def _times(starts: Any, offsets: Any, values: Any, table: Any, sums: Any) -> None:
+    code, first_row, width = _PRODUCT, np.int64(0), table.shape[1]
     for chunk in range(len(starts)):
         for column in range(0, width, _PANEL):
             origin = chunk * CHUNK * width + column
-            _sweep_any(code, starts[chunk], places, values, top, table, origin, sums, column)
+            _sweep_any(code, starts[chunk], offsets, values, first_row, table, origin, sums, column)
 
 
 @kernel
-def _add_weighted(starts: Any, places: Any, values: Any, weights: Any, table: Any) -> None:
-    """An SVM gives most points no weight in most machines, so zero weights are passed over."""
+def _add_weighted(starts: Any, offsets: Any, values: Any, weights: Any, table: Any) -> None:
+    """Zero weights are skipped, since most vectors are support vectors of few classes."""
     width = table.shape[1]
     for chunk in range(len(starts)):
         for column in range(0, width, LANES):
@@ -324,5 +380,5 @@ def _add_weighted(starts: Any, places: Any, values: Any, weights: Any, table: An
                 if not bits(absolute(factors) > 0.0):
                     continue
                 for at in range(uint64(starts[chunk, row]), uint64(starts[chunk, row + 1])):
-                    target = origin + places[at] * width
+                    target = origin + offsets[at] * width
                     store(table, target, load(table, target) + factors * values[at])

@@ -1,4 +1,8 @@
-"""|x|ᵇ on sixteen lanes, as 2^(b·log₂|x|) by two series, to a few parts in a million."""
+"""|x|ᵇ on sixteen lanes, as 2^(b·log₂|x|) by two series, to a few parts in a million.
+
+The C library's `pow` takes one lane at a time, which makes a whole heavy-tailed SVM with such a b
+several times slower.
+"""
 
 import math
 from typing import Any
@@ -37,11 +41,11 @@ _recast: Any = intrinsic(_reinterpret)
 
 
 @inlined
-def size_to_power(values: Any, power: float) -> Any:
-    sizes = absolute(values)
+def abs_power(values: Any, power: float) -> Any:
+    magnitudes = absolute(values)
     if power == 0.5:
-        return sqrt(sizes)
-    whole = _recast(sizes)
+        return sqrt(magnitudes)
+    whole = _recast(magnitudes)
     reduced = ((whole - _ROOT_HALF) & (2**_MANTISSA_BITS - 1)) + _ROOT_HALF  # from √½ to √2
     mantissa = _recast(reduced)
     t = (mantissa - 1.0) / (mantissa + 1.0)
@@ -53,4 +57,4 @@ def size_to_power(values: Any, power: float) -> Any:
     exponent = truncate(wanted + (_EXPONENT_BIAS + 0.5))
     x = (wanted - to_float(exponent - _EXPONENT_BIAS)) * _LN2
     exp = (((((x * (1 / 720) + 1 / 120) * x + 1 / 24) * x + 1 / 6) * x + 0.5) * x + 1.0) * x + 1.0
-    return where(sizes > 0.0, exp * _recast(exponent << _MANTISSA_BITS), 0.0)
+    return where(magnitudes > 0.0, exp * _recast(exponent << _MANTISSA_BITS), 0.0)

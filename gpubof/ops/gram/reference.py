@@ -1,10 +1,8 @@
-"""Sums of a term over the entries of every pair of vectors: the work behind all SVM kernels."""
-
-from dataclasses import dataclass
+"""The terms, and their sums in plain torch."""
 
 import torch
 
-from gpubof.runtime.devices import PerDevice
+from gpubof.runtime.devices import PerDevice, large_matrix
 from gpubof.runtime.precision import full_precision
 from gpubof.runtime.threads import slices
 
@@ -17,6 +15,20 @@ PRODUCT, MINIMUM, HARMONIC = TERMS = ("product", "minimum", "harmonic")
 
 TINY = 1e-37  # smaller entries count as 0
 _TILE_ENTRIES = PerDevice(1 << 20, 1 << 26)
+
+
+def normalise(vectors: torch.Tensor, norm: int, power: float) -> torch.Tensor:
+    """A copy of the vectors, divided by their L1 or L2 norms and then raised to a power.
+
+    A `norm` of 0 divides by nothing. The power keeps signs, and zero vectors stay zero.
+    """
+    values = large_matrix(len(vectors), vectors.shape[1], vectors.device)
+    if norm == 1:
+        norms = torch.abs(vectors, out=values).sum(1, keepdim=True)
+    else:
+        norms = vectors.norm(dim=1, keepdim=True) if norm else vectors.new_ones(1)
+    torch.div(vectors, norms.clamp_(min=TINY), out=values)
+    return values if power == 1 else values.abs_().pow_(power).copysign_(vectors)
 
 
 def own_power(term: Term) -> float:
@@ -58,29 +70,3 @@ def pair_sums(left: torch.Tensor, right: torch.Tensor, term: Term) -> torch.Tens
         for columns in slices(len(right), side):
             sums[rows, columns] = _tile_sums(left[rows], right[columns], term)
     return sums if term in TERMS else sums_from_distances(sums, left, right, term)
-
-
-@dataclass(frozen=True, eq=False)
-class Dense:
-    """A block of float32 vectors on any device."""
-
-    values: torch.Tensor
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def dense(self) -> torch.Tensor:
-        return self.values
-
-    def own_sums(self, term: Term) -> torch.Tensor:
-        return own_sums(self.values, term)
-
-    @full_precision()
-    def times(self, table: torch.Tensor, columns: int) -> torch.Tensor:
-        """X times the first `columns` of a table, which has a row for each entry."""
-        return self.values @ table[:, :columns]
-
-    @full_precision()
-    def add_weighted(self, weights: torch.Tensor, table: torch.Tensor) -> None:
-        """table += Xᵀ·weights, for (len(self), columns) weights."""
-        table.addmm_(self.values.T, weights)

@@ -1,50 +1,36 @@
-"""The SVM dual on a Gram matrix, by sequential minimal optimisation.
-
-This is libsvm's problem, working-pair rule (Fan, Chen and Lin 2005) and stopping test, so the
-solutions are libsvm's. It is written out because all classes can then share one float32 matrix,
-run on all cores, and start from the solution for a smaller C.
-
-With labels y = ±1 and coefficients β = α·y, the dual maximises y·β − ½·βᵀKβ subject to Σβ = 0 and
-β between 0 and C·y. Its gradient is y − Kβ, and a point's score is Kβ + bias.
-"""
+"""Sequential minimal optimisation, with each pass over the points in vector registers."""
 
 from typing import Any
 
 import numpy as np
 
+from gpubof.ops.common.cpu_tiles import round_up
 from gpubof.ops.common.simd import LANES, inlined, kernel, load, maximum, splat, store, where
+from gpubof.ops.smo import TOLERANCE
 
-TOLERANCE = 1e-3
-_BARRED = np.float32(1e30)
+_BARRED = np.float32(1e30)  # subtracted from a point's slope so that it is never chosen
 
 
-class Machine:
-    """One binary SVM. A point with the sign 0 is held out: it is scored, but teaches nothing."""
-
-    def __init__(self, gram: np.ndarray, signs: np.ndarray) -> None:
-        self._gram = gram
-        self._signs = signs.astype(np.float64)
-        self._gradient = np.pad(signs.astype(np.float32), (0, -len(signs) % LANES))
-        self.coefficients = np.zeros(len(signs))
-        self.bias = 0.0
-        self.converged = False
-
-    def solve(self, cost: float, most_steps: int) -> None:
-        """Optimise from the present solution, whose cost must have been no higher."""
-        low, high = np.minimum(self._signs * cost, 0), np.maximum(self._signs * cost, 0)
-        self.converged, self.bias = _optimise(
-            self._gram, low, high, self.coefficients, self._gradient, most_steps
-        )
-
-    def scores(self) -> np.ndarray:
-        """The decision value of every point of the Gram matrix."""
-        return self._signs - self._gradient[: len(self._signs)] + self.bias
+def optimise_dual(
+    gram: np.ndarray,
+    bounds: np.ndarray,
+    coefficients: np.ndarray,
+    gradient: np.ndarray,
+    max_steps: int,
+) -> tuple[bool, float]:
+    padded = np.zeros(round_up(len(gradient), LANES), np.float32)
+    padded[: len(gradient)] = gradient
+    low, high = np.minimum(bounds, 0), np.maximum(bounds, 0)
+    converged, bias = _optimise(gram, low, high, coefficients, padded, max_steps)
+    gradient[:] = padded[: len(gradient)]
+    return converged, bias
 
 
 @inlined
-def _peak(values: Any, places: Any, scratch: Any, indices: Any) -> tuple[float, int]:
+def _argmax(values: Any, positions: Any, scratch: Any, indices: Any) -> tuple[float, int]:
+    """The largest of the lanes' maxima, and the index of its point."""
     store(scratch, 0, values)
-    store(indices, 0, places)
+    store(indices, 0, positions)
     lane = 0
     for other in range(1, LANES):
         lane = other if scratch[other] > scratch[lane] else lane
@@ -53,7 +39,7 @@ def _peak(values: Any, places: Any, scratch: Any, indices: Any) -> tuple[float, 
 
 @kernel
 def _optimise(
-    gram: Any, low: Any, high: Any, beta: Any, gradient: Any, most_steps: int
+    gram: Any, low: Any, high: Any, beta: Any, gradient: Any, max_steps: int
 ) -> tuple[bool, float]:
     count, padded = len(beta), len(gradient)
     diagonal = np.zeros(padded, np.float32)
@@ -69,28 +55,28 @@ def _optimise(
     move, steps = 0.0, 0
     while True:
         # Apply the last move, and find the steepest point that may rise.
-        best, places, lowest = splat(-_BARRED), splat(0), splat(-_BARRED)
+        best, positions, lowest = splat(-_BARRED), splat(0), splat(-_BARRED)
         for at in range(0, padded, LANES):
             slope = load(gradient, at) - (load(first, at) - load(second, at)) * move
             store(gradient, at, slope)
             rising = slope - load(cannot_rise, at)
-            places, best = where(rising > best, splat(at), places), maximum(rising, best)
+            positions, best = where(rising > best, splat(at), positions), maximum(rising, best)
             lowest = maximum(splat(0.0) - slope - load(cannot_fall, at), lowest)
-        top, i = _peak(best, places, scratch, indices)
-        bottom = -_peak(lowest, places, scratch, indices)[0]
-        if top - bottom < TOLERANCE or steps == most_steps:
+        top, i = _argmax(best, positions, scratch, indices)
+        bottom = -_argmax(lowest, positions, scratch, indices)[0]
+        if top - bottom < TOLERANCE or steps == max_steps:
             break
 
         # Its partner is the one whose fall would gain most.
         for t in range(count):
             first[t] = gram[i, t]
-        best, places = splat(-_BARRED), splat(0)
+        best, positions = splat(-_BARRED), splat(0)
         for at in range(0, padded, LANES):
             gap = maximum(splat(top) - load(gradient, at) - load(cannot_fall, at), 0.0)
             curvatures = maximum(load(diagonal, at) + diagonal[i] - load(first, at) * 2.0, flat)
             gain = gap * gap / curvatures
-            places, best = where(gain > best, splat(at), places), maximum(gain, best)
-        j = _peak(best, places, scratch, indices)[1]
+            positions, best = where(gain > best, splat(at), positions), maximum(gain, best)
+        j = _argmax(best, positions, scratch, indices)[1]
         for t in range(count):
             second[t] = gram[j, t]
 

@@ -1,1 +1,0 @@
-"""The hinge_sums operation."""
