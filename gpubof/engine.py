@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from gpubof.channel import Channel, Encoded
-from gpubof.classify.base import Classifier, number_classes
+from gpubof.classify.base import Classifier, encode_labels
 from gpubof.classify.svm import SVM
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, ResultWarning, UserError
@@ -221,7 +221,7 @@ class Engine(Stage):
             raise UserError("there are no images to fit to")
         context = batches.context
         if labels is not None:
-            classes, label_indices = number_classes(labels, len(batches))
+            classes, label_indices = encode_labels(labels, len(batches))
             batches = replace(batches, labels=label_indices)
             if context.ranks.count == 1:  # a refusal on one rank would leave the others waiting
                 self.check_problem(len(batches))
@@ -316,7 +316,7 @@ class Engine(Stage):
         classifier = self.classifier_
         assert classifier is not None, "this engine was fitted without labels"
         with context.timer.stage("classify"):
-            scores = classifier.scores(classifier.at_home(part.vectors), context).cpu()
+            scores = classifier.scores(classifier.to_device(part.vectors), context).cpu()
         if scores.shape != (len(part.indices), len(self.classes)) or scores.isnan().any():
             raise UserError(f"{classifier!r} gave NaN, or not one score for each class")
         if context.ranks.count > 1:  # the vectors are large, and no other rank needs them

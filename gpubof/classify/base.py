@@ -35,7 +35,7 @@ def as_labels(labels: Any, count: int) -> np.ndarray:
     return values
 
 
-def number_classes(labels: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+def encode_labels(labels: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and the index among them of each of `count` labels."""
     classes, label_indices = np.unique(as_labels(labels, count), return_inverse=True)
     if len(classes) < 2:
@@ -203,7 +203,7 @@ class Classifier(Stage):
         """Check the settings and the problem, forget the last one, and give the label indices."""
         self.check()
         self.forget()
-        self.classes_, label_indices = number_classes(labels, count)
+        self.classes_, label_indices = encode_labels(labels, count)
         self.check_problem(kind, count, length, device)
         self.n_features_in_ = length
         return upload(label_indices, device)
@@ -275,9 +275,9 @@ class Classifier(Stage):
             raise UserError(
                 f"expected vectors of length {self.n_features_in_}, not {vectors.shape[1]}"
             )
-        return self._all_scores(vectors, self.at_home(vectors[:0]).device).numpy()
+        return self._all_scores(vectors, self.to_device(vectors[:0]).device).numpy()
 
-    def at_home(self, vectors: torch.Tensor) -> torch.Tensor:
+    def to_device(self, vectors: torch.Tensor) -> torch.Tensor:
         """The vectors, on the device of what was learnt."""
         learnt = (value for value in vars(self).values() if isinstance(value, torch.Tensor))
         return vectors.to(next(learnt, vectors).device)
