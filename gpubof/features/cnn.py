@@ -1,41 +1,98 @@
-import math
+"""Local descriptors from a pretrained network."""
+
 import os
 import threading
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch.nn.functional import interpolate
 
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
-from gpubof.core.ragged import upload
+from gpubof.core.ragged import indices_of, upload
 from gpubof.core.records import Features, Images
 from gpubof.data.batches import Batches
 from gpubof.features.base import Extractor
-from gpubof.features.network import build_network, read_checkpoint, require_transformers
+from gpubof.features.network import (
+    build_network,
+    last_feature_map,
+    read_checkpoint,
+    require_transformers,
+)
+from gpubof.ops.common.resampling import resample
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.runtime.devices import PerDevice
-from gpubof.runtime.precision import exact_convolutions
 from gpubof.runtime.threads import slices
 
-_PIXELS_AT_ONCE = PerDevice(2 * 224**2, 128 * 224**2)
+PRECISIONS = ("auto", "float32", "float16", "bfloat16")
+_BLOCK_PIXELS = PerDevice(2 * 224**2, 128 * 224**2)  # that pass through the network together
 _loading = threading.RLock()
 
 
 class CNN(Extractor):
     """The cells of a pretrained network's last feature map, as unit-length float descriptors.
 
-    `model` is a Hugging Face name or a local folder. Each image is resized to `side` × `side`
-    pixels, so all have as many cells. A cell's strength is its norm before normalisation.
+    Each image is stretched to a square, so all have as many cells. A cell's strength is its norm
+    before normalisation. The network is never trained. It needs the `cnn` extra.
+
+    Parameters
+    ----------
+    model : str or path, default="facebook/dinov2-small"
+        A local folder, or else a Hugging Face name, of a DINOv2, ViT, ResNet or ConvNeXt network.
+    side : int, default=224
+        The side of the square in pixels, from 32 to 1024. A transformer rounds it down to whole
+        patches.
+    precision : {"auto", "float32", "float16", "bfloat16"}, default="auto"
+        The dtype of the network's products. With "auto", a model fitted on a GPU uses float16 on
+        GPUs and float32 on CPUs, and one fitted on a CPU uses float32 everywhere. An image that
+        overflows float16 is described again in float32. Descriptors are always float32.
+
+    Attributes
+    ----------
+    config_ : dict
+        The network's architecture and the sizes of its layers.
+    weights_ : dict of str to tensor
+        Its weights, as published.
+    mean_, std_ : (3,) tensor
+        The statistics of the RGB values, from 0 to 1, that it was trained on.
+    precision_ : str
+        What `precision` came to when the stage was fitted.
+
+    References
+    ----------
+    Oquab et al., "DINOv2: Learning Robust Visual Features without Supervision" (2023).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import Images
+    >>> cnn = CNN(side=112)
+    >>> cnn.extract(Images.of([np.zeros((60, 80), np.uint8)])).descriptors.shape  # doctest: +SKIP
+    torch.Size([64, 384])
     """
 
     costly = True
     reads_files = True
 
-    def __init__(self, model: str = "facebook/dinov2-small", side: int = 224) -> None:
+    config_: dict[str, Any]
+    weights_: dict[str, torch.Tensor]
+    mean_: torch.Tensor
+    std_: torch.Tensor
+    precision_: str
+
+    def __init__(
+        self, model: str = "facebook/dinov2-small", side: int = 224, precision: str = "auto"
+    ) -> None:
         self.model = model
         self.side = side
+        self.precision = precision
+
+    @classmethod
+    def migrate(cls, settings: dict[str, Any], learnt: dict[str, Any], format: int) -> None:
+        """A file that names no precision was made in float32."""
+        settings.setdefault("precision", "float32")
+        if learnt:
+            learnt.setdefault("precision_", "float32")
 
     @property
     def needs_colour(self) -> bool:
@@ -45,23 +102,24 @@ class CNN(Extractor):
         if not (isinstance(self.model, str | os.PathLike) and os.fspath(self.model)):
             raise BadSetting("model", self.model, "a Hugging Face name or a local folder")
         checks.integer("side", self.side, 32, 1024)
+        checks.choice("precision", self.precision, PRECISIONS)
         require_transformers()
         if "weights_" in vars(self):  # so that a damaged model file is refused as it loads
+            checks.choice("precision_", self.precision_, PRECISIONS[1:])
             self._network(self.mean_.device)
 
     def fit(self, training: Batches | None = None, context: Context = DEFAULT_CONTEXT) -> Self:
         """Read the network, which the model file then holds. No image is looked at."""
-        self.forget()
-        self.check()
-        self.config_, self.weights_, self.mean_, self.std_ = read_checkpoint(os.fspath(self.model))
+        self._load(torch.device("cpu") if training is None else training.device)
         return self
 
     def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
+        """The cells of every image, row by row. A stage that is not fitted reads its network."""
         with _loading:
             if "weights_" not in vars(self):
-                self.fit()
+                self._load(images.device)
         device, count = images.device, len(images)
-        spans = slices(count, _PIXELS_AT_ONCE.on(device) // self.side**2)
+        spans = slices(count, _BLOCK_PIXELS.on(device) // self.side**2)
         cells = torch.cat([self._cells(images.part(span)) for span in spans])
         across = cells.shape[1]
         descriptors = cells.flatten(0, 2)
@@ -79,28 +137,40 @@ class CNN(Extractor):
             images.sizes,
         )
 
+    def _load(self, device: torch.device) -> None:
+        self.forget()
+        self.check()
+        self.config_, self.weights_, self.mean_, self.std_ = read_checkpoint(os.fspath(self.model))
+        automatic = "float32" if device.type == "cpu" else "float16"
+        self.precision_ = automatic if self.precision == "auto" else self.precision
+
     def _cells(self, images: Images) -> torch.Tensor:
-        """(n, rows, columns, d) of the last feature map."""
-        network = self._network(images.device)
-        patch = int(np.max(getattr(network.config, "patch_size", 1)))
+        """(n, rows, columns, d) float32 of the last feature map."""
+        network, pixels = self._network(images.device), self._inputs(images)
+        on_cpu = self.precision == "auto" and pixels.is_cpu  # most CPUs are slower in float16
+        dtype = torch.float32 if on_cpu else getattr(torch, self.precision_)
+        cells = last_feature_map(network, pixels, dtype)
+        if dtype == torch.float16:
+            overflowed = indices_of(~cells.sum((1, 2, 3)).isfinite())
+            if len(overflowed):
+                again = last_feature_map(network, pixels[overflowed], torch.float32)
+                cells = cells.index_copy(0, overflowed, again)
+        return cells
+
+    def _inputs(self, images: Images) -> torch.Tensor:
+        """(n, 3, side, side) standardised colours."""
+        device = images.device
+        patch = int(np.max(getattr(self._network(device).config, "patch_size", 1)))
         if (side := int(self.side) // patch * patch) == 0:
             raise UserError(f"features.side={self.side} is under the network's patch of {patch}")
-        resized = [
-            interpolate(
-                images.rgb(index)[None].permute(0, 3, 1, 2).float(),
-                (side, side), mode="bicubic", antialias=True,
-            )
-            for index in range(len(images))
-        ]  # fmt: skip
-        mean, std = (value.to(images.device).view(3, 1, 1) for value in (self.mean_, self.std_))
-        pixels = torch.cat(resized).clamp_(0, 255).div_(255).sub_(mean).div_(std)
-        options = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
-        with torch.inference_mode(), torch.device(images.device), exact_convolutions(images.device):
-            hidden = network(pixels, **options).last_hidden_state
-        if hidden.ndim == 4:
-            return hidden.permute(0, 2, 3, 1)
-        across = math.isqrt(hidden.shape[1] - 1)  # the first token is the whole image's
-        return hidden[:, 1:].unflatten(1, (across, across))
+        mean, std = self.prepared(
+            ("statistics", device),
+            lambda: torch.stack([self.mean_, self.std_]).to(device).view(2, 3, 1, 1),
+        )
+        colour = images.pixels if images.colour is None else images.colour
+        resized = resample(colour, images.starts, images.sizes, (side, side), "bicubic")
+        standardised = (resized.clamp_(0, 255).div_(255) - mean).div_(std)
+        return standardised.contiguous(memory_format=torch.channels_last)
 
     def _network(self, device: torch.device) -> Any:
         return self.prepared(device, lambda: build_network(self.config_, self.weights_).to(device))

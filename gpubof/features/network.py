@@ -1,10 +1,11 @@
-"""Pretrained networks as plain data, and their way back to a module through transformers.
+"""Pretrained networks as plain data, and building and running them through transformers.
 
 A checkpoint may come from a model file, so it is never trusted: it only chooses among the
 architectures listed here and sizes their layers, and those sizes must be its own tensors'.
 """
 
 import json
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 
 from gpubof.core.errors import UserError
+from gpubof.runtime.precision import exact_convolutions
 
 # A configuration's model_type -> the class of transformers that it may build
 ARCHITECTURES = {
@@ -104,6 +106,23 @@ def build_network(config: dict[str, Any], weights: dict[str, torch.Tensor]) -> t
         reason = _first_line(error)
         raise UserError(f"the network's configuration or weights are damaged: {reason}") from None
     return network.eval().requires_grad_(False)
+
+
+def last_feature_map(network: Any, pixels: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """(n, rows, columns, d) float32 from (n, 3, side, side) pixels, with products in `dtype`."""
+    device = pixels.device
+    options = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
+    with (
+        torch.inference_mode(),
+        torch.device(device),
+        exact_convolutions(device),
+        torch.autocast(device.type, dtype, enabled=dtype != torch.float32),
+    ):
+        hidden = network(pixels, **options).last_hidden_state.float()
+    if hidden.ndim == 4:
+        return hidden.permute(0, 2, 3, 1)
+    across = math.isqrt(hidden.shape[1] - 1)  # the first token is the class token
+    return hidden[:, 1:].unflatten(1, (across, across))
 
 
 def _architecture(config: dict[str, Any]) -> Any:

@@ -12,10 +12,10 @@ import torch
 import transformers
 from networks import KINDS, save_tiny_network
 from PIL import Image
-from support import images_of, picture
+from support import REPOSITORY, images_of, picture
 
 import gpubof
-from gpubof import CNN, UserError
+from gpubof import CNN, BadSetting, Images, UserError
 from gpubof.features import network
 
 
@@ -41,7 +41,7 @@ def fitted(folder, labelled):
 @pytest.mark.parametrize("kind", KINDS)
 def test_descriptors_are_the_last_feature_map(kind, folders, device):
     colours = [picture("blobs", 0), picture("bars", 1)[:60]]
-    features = CNN(folders[kind], 112).extract(images_of(colours, device)).to("cpu")
+    features = CNN(folders[kind], 112, "float32").extract(images_of(colours, device)).to("cpu")
     reference = transformers.AutoModel.from_pretrained(folders[kind])
     for index, colour in enumerate(colours):
         planes = [Image.fromarray(plane.astype(np.float32)) for plane in colour.transpose(2, 0, 1)]
@@ -56,6 +56,57 @@ def test_descriptors_are_the_last_feature_map(kind, folders, device):
         torch.testing.assert_close(
             own.descriptors, cells / own.strengths[:, None], rtol=0, atol=1e-3
         )
+
+
+def cells_of(cnn, device="cpu"):
+    colours = [picture("blobs", 0), np.full((40, 30, 3), 120, np.uint8), picture("bars", 1)[:60]]
+    return cnn.extract(images_of(colours, device)).descriptors.cpu().unflatten(0, (3, -1))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("precision", "bound"), [("float16", 4e-3), ("bfloat16", 3e-2)])
+def test_half_precision_rounds_a_little(kind, precision, bound, folders):
+    exact, half = (cells_of(CNN(folders[kind], 32, one)) for one in ("float32", precision))
+    assert half.dtype == torch.float32
+    assert bound / 100 < (half - exact).norm(dim=2).max() < bound
+
+
+def test_only_images_that_overflow_float16_are_described_in_float32(folders):
+    exact, half = (CNN(folders["resnet"], 32, one).fit() for one in ("float32", "float16"))
+    for cnn in (exact, half):  # every colour but the flat image's becomes too large for float16
+        cnn.mean_, cnn.std_ = torch.full((3,), 120 / 255 - 1e-5), torch.full((3,), 1e-6)
+    errors = (cells_of(half) - cells_of(exact)).norm(dim=2).amax(1)
+    assert errors[0] < 1e-5 and errors[2] < 1e-5 and 1e-5 < errors[1] < 4e-3
+
+
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_the_callers_autocast_changes_nothing(precision, folders, device):
+    cnn = CNN(folders["dinov2"], 56, precision)
+    with torch.autocast(device, torch.bfloat16 if device == "cpu" else torch.float16):
+        inside = cells_of(cnn, device)
+    assert torch.equal(inside, cells_of(cnn, device))
+
+
+def test_a_stored_model_keeps_its_precision(folders, labelled, tmp_path):
+    old = gpubof.load(REPOSITORY / "tests/models/format_1_cnn.safetensors").features_
+    assert old.precision == old.precision_ == "float32"
+    new = reloaded(fitted(folders["dinov2"], labelled), tmp_path).features_
+    assert (new.precision, new.precision_) == ("auto", "float32")
+
+
+def test_other_precisions_are_refused(folders, labelled, tmp_path):
+    with pytest.raises(BadSetting, match="auto, float32, float16, bfloat16"):
+        CNN(precision="half").check()
+    model = fitted(folders["dinov2"], labelled)
+    model.features_.precision_ = "load"
+    with pytest.raises(UserError, match="precision_"):
+        reloaded(model, tmp_path)
+
+
+def test_a_grey_image_is_repeated_in_every_channel(folders):
+    grey, cnn = picture("bars", 1)[..., 0], CNN(folders["resnet"], 32)
+    alone, repeated = Images.of([grey]), Images.of([grey], [np.stack([grey] * 3, 2)])
+    torch.testing.assert_close(cnn.extract(alone).descriptors, cnn.extract(repeated).descriptors)
 
 
 def test_cells_lie_where_they_are_in_the_image(folders, device):

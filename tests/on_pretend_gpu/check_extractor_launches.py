@@ -1,0 +1,91 @@
+"""The keypoint extractors and the CNN on a GPU: their cost for a batch, and their results."""
+
+import numpy as np
+import pytest
+import torch
+from networks import save_tiny_network
+from pretend_cuda import counting
+from support import picture, texture
+
+import gpubof
+from gpubof import CNN, SURF, Context, DoGSIFT, HessianSIFT, Images
+from gpubof.features import cnn
+from gpubof.ops.common import keypoints, stacks
+from gpubof.runtime.devices import PerDevice
+
+# 256 different sizes of up to 100 pixels. They have a ninth of the area of Caltech-101's images,
+# so the tests give a GPU's blocks a ninth of their size.
+SIZES = [(100 - index // 16 * 6, 100 - index % 16 * 6) for index in range(256)]
+SIZES = [SIZES[index] for index in np.arange(256) * 37 % 256]
+SHRINKAGE = 9
+PAGE = texture(400, 400)
+IMAGES = [PAGE[at : at + height, at : at + width] for at, (height, width) in enumerate(SIZES)]
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    return save_tiny_network(tmp_path_factory.mktemp("network"))
+
+
+def counted(extractor, images):
+    batch = Images.of(images).to("cuda")
+    with counting() as counts:
+        features = extractor.extract(batch, Context("library"))
+    return features.to("cpu"), counts.total
+
+
+@pytest.mark.parametrize("upright", [True, False])
+@pytest.mark.parametrize("kind", [DoGSIFT, HessianSIFT, SURF])
+def test_keypoints_of_many_sizes_share_their_launches(kind, upright, monkeypatch):
+    points = keypoints._BLOCK_POINTS
+    monkeypatch.setattr(keypoints, "_BLOCK_POINTS", points._replace(gpu=points.gpu // SHRINKAGE))
+    extractor = kind(upright=upright, max_points=500 // SHRINKAGE)
+    (_, few), (together, many) = counted(extractor, IMAGES[:4]), counted(extractor, IMAGES)
+    assert many.launches <= 3 * few.launches and many.syncs <= 3
+    assert kind is SURF or not many.float64
+    for index in range(0, 256, 23):
+        alone, own = counted(extractor, [IMAGES[index]])[0], together.part(slice(index, index + 1))
+        for name in ("positions", "scales", "strengths", "descriptors"):
+            assert torch.equal(getattr(own, name), getattr(alone, name)), name
+
+
+def test_a_stack_on_a_gpu_is_bounded():
+    sizes = np.array(
+        [(1, 30_000), (30_000, 1), *[(300, 200 + index % 100) for index in range(999)]]
+    )
+    groups = list(stacks.group_by_size(sizes, torch.device("cuda")))
+    assert sorted(index for group in groups for index in group) == list(range(len(sizes)))
+    assert len(groups) <= 5
+    assert max(len(group) * sizes[group].max(0).prod() for group in groups) <= 1 << 25
+
+
+def test_the_cnn_shares_its_launches(network, monkeypatch):
+    monkeypatch.setattr(cnn, "_BLOCK_PIXELS", PerDevice(1, cnn._BLOCK_PIXELS.gpu // 4**2))
+    extractor = CNN(network, 224 // 4)
+    counted(extractor, IMAGES[:1])  # which uploads the network
+    (_, few), (together, many) = counted(extractor, IMAGES[:4]), counted(extractor, IMAGES)
+    assert many.launches <= 3 * few.launches and many.syncs <= 2 and not many.float64
+    expected = CNN(network, 224 // 4).extract(Images.of(IMAGES))
+    torch.testing.assert_close(together.descriptors, expected.descriptors, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fitted_on", "used_on", "dtype"),
+    [
+        ("cuda", "cuda", torch.float16),
+        ("cuda", "cpu", torch.float32),
+        ("cpu", "cuda", torch.float32),
+    ],
+)
+def test_automatic_precision(fitted_on, used_on, dtype, network, tmp_path, monkeypatch):
+    labels = ["bars", "blobs", "checks"] * 2
+    pictures = [picture(label, seed) for seed, label in enumerate(labels)]
+    model = gpubof.BagOfFeatures(
+        CNN(network, 56), vocabulary=gpubof.Vocabulary(8), device=fitted_on
+    )
+    model.set_params(backend="library").fit(pictures, labels).save(tmp_path / "model.safetensors")
+    used, run = set(), cnn.last_feature_map
+    monkeypatch.setattr(cnn, "last_feature_map", lambda *given: used.add(given[2]) or run(*given))
+    again = gpubof.load(tmp_path / "model.safetensors", used_on, backend="library")
+    assert again.predict(pictures).tolist() == labels
+    assert used == {dtype}
