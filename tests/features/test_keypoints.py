@@ -38,11 +38,33 @@ def assert_alike(actual, expected):
 
 
 @pytest.mark.parametrize("extractor", VARIANTS, ids=repr)
-def test_every_form_gives_the_same_points(extractor, device):
+def test_every_kernel_gives_the_same_points(extractor, device):
     with torch.device("meta"):  # a tensor made without saying where raises, as it would on CUDA
         library = extract(extractor, MIXED, device, "library")
     assert library.device.type == device and is_compact(library.descriptors)
     assert_alike(library, extract(extractor, MIXED, "cpu", "fused"))
+
+
+@pytest.mark.parametrize("kind", [DoGSIFT, HessianSIFT])
+def test_the_faintest_dot_in_the_smallest_image(kind, device, backend):
+    """A bright corner puts nearly all the gradient into three entries, which saturate."""
+    image = np.zeros((31, 31), np.uint8)
+    image[15, 15], image[27:, 27:] = 1, 255
+    found = extract(kind(), [image], device, backend)
+    assert found.positions.tolist() == [[15, 15]]
+    assert (found.descriptors == 255).sum() == 3
+
+
+def test_a_ridge_has_no_strict_maximum(device, backend):
+    ridge = blob((40, 1), 0, 20, 2).repeat(101, 1)
+    assert extract(DoGSIFT(), [ridge], device, backend).counts.tolist() == [0]
+
+
+@pytest.mark.parametrize(("kind", "sigma"), [(DoGSIFT, 14), (SURF, 26)])
+def test_a_large_blob_is_found_at_a_coarse_level(kind, sigma, device, backend):
+    found = points_of(kind(), blob((330, 330), 165, 165, sigma), device, backend)
+    assert np.abs(found.positions[0] - 165).max() < sigma / 3
+    assert abs(np.log2(found.scales[0] / sigma / 7)) < 0.5
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -66,6 +88,17 @@ class TestEveryExtractor:
         assert len(every.scales) > 40 and (np.diff(every.strengths) <= 0).all()
         for few, many in zip(capped, every, strict=True):
             np.testing.assert_array_equal(few, many[:20])
+
+    def test_a_tie_goes_to_the_earlier_point(self, kind, device, backend):
+        twins = np.tile(blob((40, 64), 32, 20, 3), 2)
+        found = points_of(kind(max_points=2), twins, device, backend)
+        assert found.strengths[0] == found.strengths[1]
+        np.testing.assert_allclose(found.positions, [(32, 20), (96, 20)], atol=0.01)
+
+    def test_the_callers_autocast_changes_nothing(self, kind, device):
+        with torch.autocast(device, torch.float16):
+            inside = extract(kind(), MIXED[:1], device, "library").descriptors
+        assert torch.equal(inside, extract(kind(), MIXED[:1], device, "library").descriptors)
 
     def test_flat_and_tiny_images_have_no_points(self, kind, device, backend):
         flat = [np.full((80, 70), grey, np.uint8) for grey in (0, 77, 255)]

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from keypoint_support import Points, agreement, blob, extract, points_of
 from mahotas.features import surf as mahotas_surf
+from scipy.ndimage import maximum_filter
+from scipy.signal import fftconvolve
+from scipy.spatial.distance import cdist
 from support import texture
 
 from gpubof import SURF, BadSetting
@@ -16,14 +19,35 @@ PAD = 100
 PADDED = np.pad(IMAGE, PAD, mode="edge").astype(float)
 
 
-def determinant(x, y, size):
+def determinants(image, size):
     lobe, half = size // 3, size // 2
-    window = PADDED[PAD + y - half : PAD + y + half + 1, PAD + x - half : PAD + x + half + 1]
     offsets = np.arange(-half, half + 1)
     yy = np.outer(np.repeat([1, -2, 1], lobe), np.abs(offsets) < lobe)
     sides = np.sign(offsets) * (np.abs(offsets) <= lobe)
-    dxx, dyy, dxy = ((window * f).sum() / size**2 for f in (yy.T, yy, np.outer(sides, sides)))
+    padded = np.pad(image, half, mode="edge").astype(float)
+    dxx, dyy, dxy = (
+        fftconvolve(padded, box, "valid").round() / size**2
+        for box in (yy.T, yy, np.outer(sides, sides))
+    )
     return dxx * dyy - (0.9 * dxy) ** 2
+
+
+def interpolated_maxima(image):
+    """Rows of x, y, filter size and response."""
+    for step in (1, 2, 4, 8):
+        sizes = 3 + 6 * step * np.arange(1, 5)
+        volume = np.stack([determinants(image, size)[::step, ::step].T for size in sizes], 2)
+        maxima = (volume == maximum_filter(volume, 3)) & (volume > 0.1)
+        for x, y, layer in np.argwhere(maxima[1:-1, 1:-1, 1:-1]):
+            cube = volume[x : x + 3, y : y + 3, layer : layer + 3]
+            slopes = np.gradient(cube)
+            hessian = np.array([np.gradient(slope) for slope in slopes])[..., 1, 1, 1]
+            lines = cube[:, 1, 1], cube[1, :, 1], cube[1, 1, :]
+            np.fill_diagonal(hessian, [line @ [1, -2, 1] for line in lines])
+            shift = -np.linalg.solve(hessian, np.array(slopes)[:, 1, 1, 1])
+            if np.abs(shift).max() <= 1 and sizes[layer + 1] <= min(image.shape):
+                peak = np.array([(x + 1) * step, (y + 1) * step, sizes[layer + 1]])
+                yield *(peak + shift * [step, step, 6 * step]), cube[1, 1, 1]
 
 
 def wavelet(x, y, side):
@@ -64,34 +88,15 @@ def descriptor(x, y, s, dimensions, cos, sin):
     return sums.ravel() / np.linalg.norm(sums)
 
 
-def test_points_are_interpolated_maxima_of_the_box_hessian(device, backend):
-    found = points_of(SURF(max_points=None), IMAGE, device, backend)
-    sizes, octaves = found.scales / 10 / 1.2 * 9, set()
-    for (x, y), size, strength in list(zip(found.positions, sizes, found.strengths, strict=True))[
-        ::4
-    ]:
-        samples = [
-            (step, step * (round(x / step) + i), step * (round(y / step) + j), 3 + 6 * step * layer)
-            for step in (1, 2, 4, 8)
-            for layer in (2, 3)
-            for i in (-1, 0, 1)
-            for j in (-1, 0, 1)
-            if abs(3 + 6 * step * layer - size) <= 6 * step
-        ]
-        step, *peak = next(s for s in samples if np.isclose(determinant(*s[1:]), strength, 1e-5))
-        units = np.array([step, step, 6 * step])
-        cube = np.empty((3, 3, 3))
-        for index in np.ndindex(3, 3, 3):
-            cube[index] = determinant(*(peak + (np.array(index) - 1) * units))
-        assert cube.max() == cube[1, 1, 1]
-        slopes = np.gradient(cube)
-        hessian = np.array([np.gradient(slope) for slope in slopes])[..., 1, 1, 1]
-        lines = cube[:, 1, 1], cube[1, :, 1], cube[1, 1, :]
-        np.fill_diagonal(hessian, [line @ [1, -2, 1] for line in lines])
-        top = peak - units * np.linalg.solve(hessian, np.array(slopes)[:, 1, 1, 1])
-        np.testing.assert_allclose([x, y, size], top, atol=2e-3)
-        octaves.add(step)
-    assert len(octaves) >= 2
+def test_points_are_all_the_interpolated_maxima_of_the_box_hessian(device, backend):
+    """The faint image has responses near the threshold, and the narrow ones fit few filters."""
+    images = [IMAGE, IMAGE[:60, :77] // 8, texture(15, 300), texture(301, 20), texture(30, 200)]
+    found = extract(SURF(max_points=None), images, device, backend).to("cpu")
+    for image, own in zip(images, found.split(), strict=True):
+        expected = np.array(list(interpolated_maxima(image)))
+        distances = cdist(expected[:, :3], np.column_stack([own.positions, own.scales * 9 / 12]))
+        assert len(own.scales) == len(expected) and distances.min(1).max() < 2e-3
+        np.testing.assert_allclose(own.strengths[distances.argmin(1)], expected[:, 3], rtol=1e-4)
 
 
 @pytest.mark.parametrize("upright", [True, False])
@@ -107,6 +112,7 @@ def test_descriptors_follow_the_formula(dimensions, upright, device, backend):
         np.testing.assert_allclose(actual, expected, atol=0.51 / 127)
 
 
+@pytest.mark.parametrize("backend", ["fused", pytest.param("library", marks=pytest.mark.slow)])
 def test_integral_image_is_exact_past_32_bits(device, backend):
     """The same picture, where a white page's sums overflow, gives the same points."""
     small, large = np.full((400, 400), 255, np.uint8), np.full((3008, 3008), 255, np.uint8)

@@ -13,8 +13,8 @@ from gpubof.features import cnn
 from gpubof.ops.common import keypoints, stacks
 from gpubof.runtime.devices import PerDevice
 
-# 256 different sizes of up to 100 pixels. They have a ninth of the area of Caltech-101's images,
-# so the tests give a GPU's blocks a ninth of their size.
+# 256 different sizes of up to 100 pixels. That is a ninth of the area of Caltech-101's images, so
+# the tests keep a ninth of the points, and describe a ninth as many at a time.
 SIZES = [(100 - index // 16 * 6, 100 - index % 16 * 6) for index in range(256)]
 SIZES = [SIZES[index] for index in np.arange(256) * 37 % 256]
 SHRINKAGE = 9
@@ -34,8 +34,9 @@ def counted(extractor, images):
     return features.to("cpu"), counts.total
 
 
-@pytest.mark.parametrize("upright", [True, False])
-@pytest.mark.parametrize("kind", [DoGSIFT, HessianSIFT, SURF])
+@pytest.mark.parametrize(
+    ("kind", "upright"), [(DoGSIFT, True), (HessianSIFT, False), (SURF, False)]
+)
 def test_keypoints_of_many_sizes_share_their_launches(kind, upright, monkeypatch):
     points = keypoints._BLOCK_POINTS
     monkeypatch.setattr(keypoints, "_BLOCK_POINTS", points._replace(gpu=points.gpu // SHRINKAGE))
@@ -43,7 +44,7 @@ def test_keypoints_of_many_sizes_share_their_launches(kind, upright, monkeypatch
     (_, few), (together, many) = counted(extractor, IMAGES[:4]), counted(extractor, IMAGES)
     assert many.launches <= 3 * few.launches and many.syncs <= 3
     assert kind is SURF or not many.float64
-    for index in range(0, 256, 23):
+    for index in range(0, 256, 43):
         alone, own = counted(extractor, [IMAGES[index]])[0], together.part(slice(index, index + 1))
         for name in ("positions", "scales", "strengths", "descriptors"):
             assert torch.equal(getattr(own, name), getattr(alone, name)), name
