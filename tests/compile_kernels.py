@@ -1,32 +1,36 @@
-"""Compile every launch of the Triton kernels for one GPU, with none present: `python THIS 90`.
+"""Compile the Triton kernels for one GPU, with none present: `python THIS 90 [every-tuning]`.
 
-Prints, for each kernel, the bytes of shared memory and of spills of each variant that was needed.
+It makes the self-check's launches and then those of real jobs, and prints each variant as JSON.
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from importlib import import_module
 
-import numpy as np
 import torch
 import triton
+from support import texture
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from gpubof.ops.gram import cuda as gram
-from gpubof.ops.iterative_selection import cuda as representatives
-from gpubof.ops.resize import cuda as resize
-from gpubof.ops.sift import cuda as sift
-from gpubof.ops.sift.grid import Grid
-from gpubof.ops.word_search import cuda as words
+from gpubof import IKS, Context, DenseSIFT, Images
+from gpubof.ops import self_check
+from gpubof.ops.common import tuning
+from gpubof.ops.gram import pair_sums
+from gpubof.ops.iterative_selection import select_batch
+from gpubof.ops.residuals import sum_residuals
+from gpubof.ops.self_check.check import Verdict
+from gpubof.ops.word_search import word_search
 
+CPU = torch.device("cpu")
 target = GPUTarget("cuda", int(sys.argv[1]), 32)
 backend = make_backend(target)
-variants = defaultdict(dict)
+variants, labels = {}, {}
 
 
 def spilled_bytes(compiled):
@@ -41,7 +45,7 @@ def compile_instead(kernel, *args, grid, warmup, **options):
     """Specialise on the arguments as a real launch does."""
     bind = create_function_from_signature(kernel.signature, kernel.params, backend)
     arguments, specialisation, _ = bind(*args, **options)
-    if (key := str(specialisation)) in variants[kernel.__name__]:
+    if (key := str((kernel.__name__, specialisation, options))) in variants:
         return
     signature, constants, attributes = {}, {}, {}
     for place, (name, (kind, detail)) in enumerate(zip(arguments, specialisation, strict=True)):
@@ -51,21 +55,48 @@ def compile_instead(kernel, *args, grid, warmup, **options):
         elif detail:
             attributes[place,] = backend.parse_attr(detail)
     compiled = triton.compile(ASTSource(kernel, signature, constants, attributes), target, options)
-    variants[kernel.__name__][key] = compiled.metadata.shared, spilled_bytes(compiled)
+    code = compiled.asm["ptx"]
+    variants[key] = labels | {
+        "kernel": kernel.__name__,
+        "shared": compiled.metadata.shared,
+        "spilled": spilled_bytes(compiled),
+        "tensor_cores": bool(re.search(r"mma\S*\.s32\.s8\.s8", code)),
+        "asynchronous_loads": "cp.async" in code,
+        "float64": ".f64" in code,
+    }
+
+
+def real_jobs():
+    """The results are never computed, so none may be used."""
+    for sizes in ([(24, 24)], [(64, 48)] * 16, [(1, 1), (301, 77), (40, 33)]):
+        images = Images.of([texture(*size) for size in [(1, 3), *sizes]])
+        for extractor in (DenseSIFT(len(sizes)), DenseSIFT(overlap=True, scales=[1.414, 0.5])):
+            extractor.extract(images.part(slice(1, len(images))), Context("fused"))
+    for width in (64, 66, 83, 128, 256):
+        for count, size in ((1, 8), (16, 256), (1003, 1024), (300, 5000)):
+            values, words = (
+                torch.zeros((rows, width), dtype=torch.uint8) for rows in (count, size)
+            )
+            word_search(words, "fused")(values, 2)
+            select_batch(values, torch.tensor([0, count]), IKS().threshold * count, 0, "fused")
+            nearest = torch.zeros((count, 1 + count % 2), dtype=torch.int64)
+            sum_residuals(values, words, nearest, nearest[:, 0], 1, "fused")
+    for shape in ((1, 1), (16, 64), (77, 1003)):
+        for term in ("minimum", "harmonic", 0.7):
+            pair_sums(torch.zeros(shape), torch.zeros(shape), term, "fused")
 
 
 JITFunction.run = compile_instead
-for sizes in ([[24, 24]], [[64, 48]] * 16, [[301, 77], [1, 1], [40, 33]]):
-    pixels = torch.zeros(int(np.prod(sizes, 1).sum()) + 3, dtype=torch.uint8)
-    sift.dense_sift(pixels[len(sizes) % 2 :], np.array(sizes), Grid(step=len(sizes)))
-    resize.resize(pixels, np.zeros(len(sizes), int), np.array(sizes), np.array(sizes) + 5)
-for width in (128, 256):
-    for count in (1, 16, 1003):
-        values = torch.zeros((count + 1, width), dtype=torch.uint8)
-        words.WordSearch(values)(values[:count], 2)
-        representatives.iks(values[:count], torch.tensor([0, count]), torch.arange(count), count)
-for shape in ((1, 1), (16, 64), (77, 1003)):
-    block = torch.zeros(shape)
-    for term in ("minimum", "harmonic", 0.7):
-        gram.pair_sums(block, block, term)
-print(json.dumps({name: list(shared.values()) for name, shared in variants.items()}))
+os.environ["GPUBOF_INTERPRET"] = "1"  # which sends CPU tensors to the Triton kernels
+operations = self_check.operations_with("cuda")
+self_check.known |= {(name, CPU): Verdict("passed") for name in operations}
+for name in operations:
+    check = import_module(f"gpubof.ops.{name}.check").CHECK
+    count = len(import_module(f"gpubof.ops.{name}.cuda").TUNINGS) if sys.argv[2:] else 1
+    for index in reversed(range(count)):
+        tuning.chosen[name, CPU] = labels["tuning"] = index
+        for arguments in [check.workload(40, 1), *(case for _, case in check.cases() if not index)]:
+            check.run(*arguments, "fused")
+labels["only_in_jobs"] = True
+real_jobs()
+print(json.dumps(list(variants.values())))

@@ -1,4 +1,5 @@
 import os
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -6,7 +7,11 @@ import torch
 from hypothesis import HealthCheck, settings
 from support import picture, write_folder
 
-if not torch.cuda.is_available():
+from gpubof.ops import self_check
+from gpubof.ops.self_check.check import Verdict
+
+GPU = torch.cuda.is_available()
+if not GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
 
 settings.register_profile(
@@ -20,7 +25,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+@pytest.fixture(params=["cpu", "cuda"] if GPU else ["cpu"])
 def device(request):
     return request.param
 
@@ -30,9 +35,30 @@ def backend(request):
     return request.param
 
 
+class Kernels(NamedTuple):
+    backend: str
+    device: str
+
+
+@pytest.fixture(params=["library", "numba", "triton", *["library_on_cuda"] * GPU])
+def kernels(request, monkeypatch):
+    """A backend and a device for each set of kernels. Without a GPU, Triton's are interpreted."""
+    if request.param == "triton" and not GPU:
+        pytest.importorskip("triton")
+        monkeypatch.setenv("GPUBOF_INTERPRET", "1")
+        for name in self_check.operations_with("cuda"):
+            monkeypatch.setitem(self_check.known, (name, torch.device("cpu")), Verdict("passed"))
+    device = "cuda" if GPU and request.param in ("triton", "library_on_cuda") else "cpu"
+    return Kernels("library" if "library" in request.param else "fused", device)
+
+
 @pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
+def own_cache(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GPUBOF_CACHE", str(tmp_path / "cache"))
+    if GPU:  # one self-check serves all the tests' processes
+        (shared := tmp_path_factory.getbasetemp() / "self-checks").mkdir(exist_ok=True)
+        (tmp_path / "cache").mkdir()
+        (tmp_path / "cache/self-checks").symlink_to(shared)
 
 
 @pytest.fixture(scope="session")

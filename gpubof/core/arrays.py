@@ -19,6 +19,11 @@ def as_tensor(values: Any) -> torch.Tensor:
     return torch.from_numpy(np.require(values, values.dtype.newbyteorder("="), ["C", "W"]))
 
 
+def as_array(values: torch.Tensor) -> np.ndarray:
+    """A CPU tensor as the contiguous array that a Numba kernel takes."""
+    return values.detach().contiguous().numpy()
+
+
 def as_descriptors(name: str, values: Any) -> torch.Tensor:
     values = as_tensor(values)
     if values.ndim != 2 or not values.shape[1]:

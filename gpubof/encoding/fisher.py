@@ -8,7 +8,7 @@ from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.mixture import Mixture
 from gpubof.encoding.projected import ProjectedEncoder
-from gpubof.encoding.pyramid import Pyramid
+from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 

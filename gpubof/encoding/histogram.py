@@ -4,7 +4,8 @@ import torch
 
 from gpubof.core.records import Features
 from gpubof.encoding.base import Encoder
-from gpubof.encoding.pyramid import Pyramid
+from gpubof.ops.pooling import pool
+from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
@@ -26,6 +27,5 @@ class Histogram(Encoder):
 
     def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         pyramid, size = Pyramid(self.levels, self.weights), len(self.vocabulary_.words_)
-        return pyramid.pool(
-            features, self.words(features, context)[:, None], None, size, context.backend
-        )
+        words = self.words(features, context)[:, None]
+        return pool(features, words, None, size, pyramid, context.backend)

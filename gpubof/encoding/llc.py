@@ -5,7 +5,7 @@ import torch
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting
 from gpubof.encoding.sparse import SparseEncoder
-from gpubof.ops.backends import form_of
+from gpubof.ops.local_codes import local_codes
 from gpubof.runtime.context import Context
 
 _LEAST_RIDGE = 1e-6  # below it, float32's rounding could make a system singular
@@ -47,5 +47,4 @@ class LLC(SparseEncoder):
         self, points: torch.Tensor, nearest: torch.Tensor, distances: torch.Tensor, context: Context
     ) -> torch.Tensor:
         words = self.vocabulary_.words_.to(points.device)
-        forms = form_of("coding", points.device, context.backend)
-        return forms.local_codes(points, words, nearest, float(self.ridge))
+        return local_codes(points, words, nearest, float(self.ridge), context.backend)

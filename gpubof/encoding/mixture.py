@@ -5,8 +5,8 @@ from typing import Self
 
 import torch
 
-from gpubof.ops.backends import form_of
-from gpubof.ops.coding.reference import blocks
+from gpubof.ops.common.segments import row_blocks
+from gpubof.ops.moments import add_moments
 from gpubof.runtime.precision import full_precision
 
 _LEAST_VARIANCE = 1e-3  # of the sample's, so that no component collapses onto repeated points
@@ -55,11 +55,10 @@ class Mixture:
             1,
         )
         totals = factors.new_zeros((cell_count, *factors.shape))
-        forms = form_of("coding", points.device, backend)
-        for part in blocks(points, sum(factors.shape)):
+        for part in row_blocks(points, sum(factors.shape)):
             x = (points[part] - self.centre).div_(self.spread)
             terms = torch.cat([torch.ones_like(x[:, :1]), x, x.square()], 1)
-            forms.add_moments(totals, terms, terms @ factors.T, cells[part])
+            add_moments(totals, terms, terms @ factors.T, cells[part], backend)
         return totals
 
     def split(self, moments: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -8,7 +8,7 @@ from gpubof.core.records import Features
 from gpubof.data.batches import Batches
 from gpubof.encoding.base import Encoder, require_length
 from gpubof.encoding.projection import Projection
-from gpubof.encoding.pyramid import Pyramid
+from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.vocabulary.kmeans import Vocabulary
 

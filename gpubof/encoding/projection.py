@@ -8,9 +8,9 @@ import torch
 from gpubof.core.arrays import require_like
 from gpubof.core.errors import UserError
 from gpubof.core.records import Features
-from gpubof.ops.backends import form_of
-from gpubof.ops.coding.reference import CENTRE
 from gpubof.ops.common.distances import EXACT_WIDTH, is_compact
+from gpubof.ops.projection import project
+from gpubof.ops.projection.reference import CENTRE
 
 _RIDGE = 0.01  # of the largest variance, so that whitening does not blow up noise
 _LARGEST_AXIS_ENTRY = 255  # whole numbers up to this keep 8-bit products exact in float32
@@ -88,6 +88,5 @@ class Projection:
             (len(descriptors), width), dtype=torch.uint8 if compact else torch.float32
         )
         mean, axes = self.mean.to(features.device), self.axes.to(features.device)
-        forms = form_of("coding", features.device, backend)
-        forms.project(descriptors, mean, axes, self.floor, unit, appended, points)
+        project(descriptors, mean, axes, self.floor, unit, appended, points, backend)
         return replace(features, descriptors=points, unit=unit, zero=CENTRE * compact)

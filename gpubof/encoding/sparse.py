@@ -3,7 +3,8 @@ import torch
 from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.neighbours import NeighbourEncoder
-from gpubof.encoding.pyramid import Pyramid
+from gpubof.ops.pooling import pool
+from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
@@ -30,4 +31,4 @@ class SparseEncoder(NeighbourEncoder):
         points = self.project(features, context).descriptors
         nearest, distances = self._nearest(points, context)
         codes = self._codes(points, nearest, distances, context)
-        return pyramid.pool(features, nearest, codes, size, context.backend)
+        return pool(features, nearest, codes, size, pyramid, context.backend)

@@ -6,8 +6,8 @@ import torch
 from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.neighbours import NeighbourEncoder
-from gpubof.encoding.pyramid import Pyramid
-from gpubof.ops.backends import form_of
+from gpubof.ops.pooling.pyramid import Pyramid
+from gpubof.ops.residuals import sum_residuals, unit_roots
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
@@ -45,13 +45,13 @@ class VLAD(NeighbourEncoder):
     def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         pyramid, words = Pyramid(self.levels, self.weights), self.vocabulary_.words_
         points = self.project(features, context).descriptors
-        forms = form_of("coding", points.device, context.backend)
-        sums = forms.sum_residuals(
+        sums = sum_residuals(
             points,
             words.to(points.device),
             self._nearest(points, context)[0],
             pyramid.finest_cells(features),
             len(features) * pyramid.side**2,
+            context.backend,
         )
-        finish = partial(forms.unit_roots, words.shape[1])
+        finish = partial(unit_roots, width=words.shape[1], backend=context.backend)
         return pyramid.assemble(sums.flatten(1), finish=finish).flatten(1)

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from gpubof.ops.common.distances import is_compact
 from gpubof.ops.dispatch import choose_kernel
 
 _FARTHEST = 2.0**14  # above every distance between compact descriptors
@@ -22,10 +21,3 @@ def uses_numba(device: torch.device, backend: str) -> bool:
 def form_of(operation: str, device: torch.device, backend: str, fusable: bool = True) -> Any:
     kernel = choose_kernel(operation, device, backend) if fusable else "reference"
     return import_module(f"gpubof.ops.{operation}.{kernel}")
-
-
-def word_search(words: torch.Tensor, backend: str) -> Search:
-    """Prepare once for many searches with descriptors of the words' type."""
-    if words.dtype == torch.float32 and uses_numba(words.device, backend):
-        return import_module("gpubof.ops.word_search.cpu_float").WordSearch(words)
-    return form_of("word_search", words.device, backend, is_compact(words)).WordSearch(words)

@@ -8,10 +8,10 @@ import torch
 from gpubof.core import checks
 from gpubof.core.arrays import as_descriptors, as_tensor
 from gpubof.core.errors import UserError
-from gpubof.ops.backends import word_search
 from gpubof.ops.iterative_selection import select_batch
 from gpubof.ops.sift import describe_batch
 from gpubof.ops.sift.grid import Grid
+from gpubof.ops.word_search import word_search
 
 
 def dense_sift(

@@ -13,8 +13,8 @@ from gpubof.core.stage import Stage, clone, learnt_of
 from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import read_pixels
 from gpubof.data.sources.inputs import Batch
-from gpubof.encoding.pyramid import Pyramid
 from gpubof.engine import Engine
+from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.report.panels import Points, View
 from gpubof.saliency.base import SaliencyModel
 from gpubof.selection.base import KeepAll, Selection

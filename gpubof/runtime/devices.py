@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from gpubof.core.errors import BadSetting, UserError
+from gpubof.runtime import gpus
 
 
 class PerDevice(NamedTuple):
@@ -40,23 +41,29 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def gpu_count() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    """The number of GPUs that torch can compute on."""
+    return len(gpus.usable_gpus())
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
+    """The device that a setting names. `auto` takes a GPU that works, or else the CPU."""
     name = str(device)
     if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
         raise BadSetting("device", device, "one of auto, cpu, cuda, cuda:N")
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
-    count = gpu_count()
-    index = int(name.partition(":")[2] or (torch.cuda.current_device() if count else 0))
-    if index >= count:
-        raise UserError(
-            f"device={name} is not available: torch {torch.__version__} sees {count} CUDA devices. "
-            "Use device=cpu or device=auto."
-        )
-    return torch.device("cuda", index)
+    visible, usable = gpus.visible_gpus(), gpus.usable_gpus()
+    index = int(name.partition(":")[2] or (torch.cuda.current_device() if visible else 0))
+    if index in usable:
+        return torch.device("cuda", index)
+    obstacle = gpus.gpu_obstacle(index) if index in visible else gpus.driver_obstacle()
+    if name != "auto":
+        reason = obstacle or f"torch {torch.__version__} sees {len(visible)} CUDA devices"
+        raise UserError(f"device={name} is not available: {reason}. Use device=cpu or device=auto.")
+    other = torch.device("cuda", usable[0]) if usable else torch.device("cpu")
+    if obstacle:
+        gpus.say_once(f"device=auto takes {other}, since {obstacle}.")
+    return other
 
 
 def free_bytes(device: torch.device) -> int:

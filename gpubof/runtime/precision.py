@@ -2,6 +2,8 @@
 
 cuDNN rounds a convolution's inputs to TF32 by default, and after
 `torch.set_float32_matmul_precision` cuBLAS and oneDNN round a matrix product's to TF32 or bfloat16.
+Autocast lowers the precision too, and `allow_fp16_accumulation` forbids float32 results of
+half-precision products.
 """
 
 import threading
@@ -25,7 +27,10 @@ def full_precision() -> Iterator[None]:
             _switch_off_rounding()
         _users += 1
     try:
-        yield
+        with ExitStack() as casts:  # autocast is a setting of each thread
+            for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                casts.enter_context(torch.autocast(kind, enabled=False))
+            yield
     finally:
         with _lock:
             _users -= 1
@@ -45,6 +50,9 @@ def exact_convolutions(device: torch.device) -> Iterator[None]:
 
 
 def _switch_off_rounding() -> None:
+    if (matmul := _backends.cuda.matmul).allow_fp16_accumulation:
+        _undo.callback(setattr, matmul, "allow_fp16_accumulation", True)
+        matmul.allow_fp16_accumulation = False
     settings = [(switch, switch.fp32_precision) for switch in _SWITCHES]
     if all(value in ("none", "ieee") for _, value in settings):
         return

@@ -1,7 +1,5 @@
-"""Visual words: FAISS's k-means, and the nearest words of descriptors."""
+"""Visual words: k-means, and the nearest words of descriptors."""
 
-import io
-from contextlib import redirect_stdout
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +9,15 @@ from torch.nn.functional import pad
 from gpubof.core import checks
 from gpubof.core.arrays import as_descriptors, require_like
 from gpubof.core.errors import UserError
+from gpubof.core.ragged import indices_of, upload
 from gpubof.core.stage import Stage
-from gpubof.ops.backends import word_search
+from gpubof.ops.word_search import word_search
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import using_threads
 
 DEFAULT_WORDS, MAX_WORDS = 1024, 1 << 20
-_ROWS_AT_ONCE = PerDevice(1 << 9, 1 << 15)
+_ROWS_AT_ONCE = PerDevice(1 << 9, 1 << 18)
 
 
 class Vocabulary(Stage):
@@ -52,7 +51,8 @@ class Vocabulary(Stage):
                 "found in the training images. Use fewer words, or more images or points."
             )
         firsts = np.random.default_rng(seed).choice(distinct, size, replace=False)
-        words = _cluster(descriptors, firsts, int(self.iterations), seed, context.backend)
+        start = descriptors[upload(firsts, descriptors.device)].float()
+        words = _cluster(descriptors, start, int(self.iterations), context)
         self.forget()
         self.words_ = _like(words, descriptors)
         return self
@@ -91,48 +91,40 @@ def _distinct_rows(descriptors: torch.Tensor) -> np.ndarray:
 
 
 def _cluster(
-    descriptors: torch.Tensor, firsts: np.ndarray, rounds: int, seed: int, backend: str
+    descriptors: torch.Tensor, centres: torch.Tensor, rounds: int, context: Context
 ) -> torch.Tensor:
-    from faiss.contrib.clustering import kmeans  # FAISS brings an OpenMP runtime of its own
+    """Lloyd's algorithm. It gives the centres of `faiss.contrib.clustering.kmeans`."""
+    size, device = len(centres), descriptors.device
+    generator = np.random.RandomState(int(context.seed))
+    generator.permutation(len(descriptors))  # FAISS draws this first, to choose its own start
+    # Whole numbers add exactly in any order. Every point starts in a spare last cluster.
+    exact = torch.int64 if descriptors.dtype == torch.uint8 else torch.float64
+    sums = torch.zeros((size + 1, descriptors.shape[1]), dtype=exact, device=device)
+    before = torch.full((len(descriptors),), size, device=device)
+    with context.progress("k-means", rounds) as advance:
+        for _ in range(rounds):
+            search = word_search(_like(centres, descriptors), context.backend)
+            words = search(descriptors, 1)[0][:, 0]
+            with using_threads(1):  # these steps are too small for a team of threads
+                for changed in indices_of(words != before).split(_ROWS_AT_ONCE.on(device)):
+                    values = descriptors.index_select(0, changed).to(exact)
+                    sums.index_add_(0, words.index_select(0, changed), values)
+                    sums.index_add_(0, before.index_select(0, changed), values.neg_())
+                counts = words.new_zeros(size).index_add_(0, words, torch.ones_like(words))
+                centres = sums[:-1].double() / counts.clamp(min=1)[:, None]
+                centres, before = _refill_empty(centres, counts.cpu().numpy(), generator), words
+            advance(1)
+    return centres
 
-    start = descriptors[torch.from_numpy(firsts)].float()
-    data = _Assigner(descriptors, start, backend)
-    # It prints even when told not to, and its steps between searches are too small for threads.
-    with redirect_stdout(io.StringIO()), using_threads(1):
-        return kmeans(len(start), data, rounds, seed, verbose=False)
 
+def _refill_empty(
+    centres: torch.Tensor, counts: np.ndarray, generator: np.random.RandomState
+) -> torch.Tensor:
+    """Give each cluster without points half of a large one, by FAISS's rule."""
+    if counts.all():
+        return centres
+    from faiss.contrib.clustering import reassign_centroids
 
-class _Assigner:
-    """The data object of FAISS's k-means loop, on our nearest-word operation and device."""
-
-    def __init__(self, descriptors: torch.Tensor, start: torch.Tensor, backend: str) -> None:
-        self.descriptors = descriptors
-        self.start = start
-        self.backend = backend
-        self.threads = torch.get_num_threads()
-        # Every point starts in a spare last cluster.
-        self.words = torch.full((len(descriptors),), len(start), device=descriptors.device)
-        self.sums = start.new_zeros((len(start) + 1, start.shape[1]), dtype=torch.float64)
-
-    def count(self) -> int:
-        return len(self.descriptors)
-
-    def dim(self) -> int:
-        return self.descriptors.shape[1]
-
-    def get_subset(self, indices: np.ndarray) -> torch.Tensor:
-        return self.start  # FAISS's own choice could hold one descriptor twice
-
-    def assign_to(self, centres: torch.Tensor) -> tuple[np.ndarray, torch.Tensor, torch.Tensor]:
-        search = word_search(_like(centres, self.descriptors), self.backend)
-        with using_threads(self.threads):
-            nearest, distances = search(self.descriptors, 1)
-        # Few points change their word, so only those are moved. Whole numbers add exactly in
-        # float64, so no order of adding changes a word.
-        words = nearest[:, 0]
-        for moved in (words != self.words).nonzero()[:, 0].split(_ROWS_AT_ONCE.on(words.device)):
-            values = self.descriptors.index_select(0, moved).double()
-            self.sums.index_add_(0, words.index_select(0, moved), values)
-            self.sums.index_add_(0, self.words.index_select(0, moved), values.neg_())
-        self.words = words
-        return words.cpu().numpy(), distances, self.sums[:-1]
+    on_host = centres.cpu().numpy()
+    reassign_centroids(counts, on_host, generator)
+    return torch.from_numpy(on_host).to(centres.device)

@@ -280,8 +280,9 @@ class TestEveryEncoder:
     def test_blocks_change_nothing(self, kind, fit, backend, monkeypatch):
         encoder, _, features = fit(kind, "uint8 projected", levels=1)
         whole = encoded(encoder, features, backend)
-        monkeypatch.setattr("gpubof.ops.coding.reference._BLOCK", PerDevice(2000, 2000))
-        monkeypatch.setattr("gpubof.ops.coding.cpu._SHARE", 37)
+        monkeypatch.setattr("gpubof.ops.common.segments._BLOCK", PerDevice(2000, 2000))
+        for operation in ("projection", "local_codes"):
+            monkeypatch.setattr(f"gpubof.ops.{operation}.cpu.POINTS_A_THREAD", 37)
         np.testing.assert_allclose(encoded(encoder, features, backend), whole, rtol=1e-4, atol=1e-5)
 
     @pytest.mark.parametrize("case", ["uint8", "uint8 projected"])

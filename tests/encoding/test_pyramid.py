@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpubof import BadSetting, Context, Features, Histogram, UserError, Vocabulary
-from gpubof.encoding.pyramid import Pyramid
+from gpubof.ops.pooling.pyramid import Pyramid
 
 WORDS = np.array([[0, 0], [100, 0], [0, 100]], np.uint8)
 # x, y and word in an image 80 wide and 40 high, whose finest cells are 20 × 10.

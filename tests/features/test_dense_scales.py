@@ -10,7 +10,7 @@ from gpubof import BadSetting, Context, DenseSIFT, Images, UserError, ops
 from gpubof.ops.resize import resize_batch
 
 SIZES = [((37, 53), (52, 75)), ((37, 53), (26, 37)), ((40, 30), (40, 30)), ((64, 90), (7, 11))]
-SIZES += [((1, 1), (4, 4)), ((5, 300), (1, 150)), ((9, 7), (36, 5))]
+SIZES += [((1, 1), (4, 4)), ((5, 300), (1, 150)), ((9, 7), (36, 5)), ((2, 1500), (1, 9))]
 
 
 def literal_resize(image, target):
@@ -30,22 +30,14 @@ def resize_all(resize, device):
     return greys, [grey.cpu().numpy() for grey in resized]
 
 
-def test_resizing_is_the_formula_and_within_rounding_of_pillow(device, backend):
+def test_resizing_is_the_formula_and_within_rounding_of_pillow(kernels):
+    backend, device = kernels
     for grey, resized in zip(
         *resize_all(lambda *a: resize_batch(*a, backend), device), strict=True
     ):
         np.testing.assert_array_equal(resized, literal_resize(grey, resized.shape))
         exact = Image.fromarray(grey.astype(np.float32)).resize(resized.shape[::-1], Image.BILINEAR)
         assert np.abs(resized - np.asarray(exact)).max() <= 0.501
-
-
-def test_triton_resizing_is_the_formula():
-    pytest.importorskip("triton")
-    from gpubof.ops.resize.cuda import resize
-
-    device = "cuda" if torch.cuda.is_available() else "cpu"  # on a CPU, Triton interprets
-    for grey, resized in zip(*resize_all(resize, device), strict=True):
-        np.testing.assert_array_equal(resized, literal_resize(grey, resized.shape))
 
 
 def test_each_scale_is_dense_sift_of_the_resized_image(device, backend):

@@ -1,6 +1,7 @@
 """What can be shown of the CUDA path on any machine. `test_ops.py` runs the kernels."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -19,38 +20,35 @@ from gpubof import (
     Vocabulary,
     read_image,
 )
-from gpubof.ops.dispatch import resolve_backend
 from gpubof.runtime.timing import Timer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("capability", "shared_kib"), [(80, 163), (86, 99), (90, 227)])
-def test_kernels_compile_once_for_all_sizes(capability, shared_kib):
+def test_the_self_check_compiles_every_variant_that_jobs_need(capability, shared_kib):
     pytest.importorskip("triton")
-    done = python(REPOSITORY / "tests/compile_kernels.py", capability, TRITON_INTERPRET="0")
+    script, options = REPOSITORY / "tests/compile_kernels.py", ["every-tuning"] * (capability == 90)
+    done = python(script, capability, *options, TRITON_INTERPRET="0")
     assert done.returncode == 0, done.stderr
-    shared = json.loads(done.stdout)
-    # Variants come only from two widths, first or later neighbours, and three kinds of term.
-    counts = {name: len(variants) for name, variants in shared.items()}
-    assert counts == {
+    variants = json.loads(done.stdout)
+    assert [one for one in variants if "only_in_jobs" in one] == []
+    # Variants come only from the rows' widths, first or later neighbours, RootSIFT and the terms.
+    assert Counter(one["kernel"] for one in variants if not one["tuning"]) == {
         "_pool_cells": 1,
-        "_describe": 1,
-        "_nearest": 4,
-        "_select": 2,
+        "_describe": 2,
+        "_nearest": 8,
+        "_select": 4,
         "_resize": 1,
         "_pair_sums": 3,
+        "_add_residuals": 1,
     }
-    most_shared, most_spilled = np.concatenate(list(shared.values())).max(0)
-    assert most_shared <= shared_kib * 1024
-    assert most_spilled <= 256
-
-
-def test_turing_is_routed_to_the_library(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
-    assert resolve_backend("auto", torch.device("cuda")).name == "library"
-    with pytest.raises(UserError, match=r"compute capability 8\.0"):
-        resolve_backend("fused", torch.device("cuda"))
+    for one in variants:
+        assert one["shared"] <= shared_kib * 1024 and one["spilled"] <= 256, one
+        assert not one["float64"], one
+        assert one["tensor_cores"] == (one["kernel"] in ("_nearest", "_select")), one
+        assert one["asynchronous_loads"] or one["kernel"] != "_nearest", one
 
 
 def test_a_missing_gpu_is_an_error(labelled):

@@ -1,7 +1,5 @@
-"""Every form of the hot operations, against references that share no code with them."""
+"""Every kernel of the hot operations, against references that share no code with them."""
 
-import sys
-from importlib import import_module
 from itertools import pairwise
 
 import numpy as np
@@ -13,27 +11,13 @@ from kornia.feature import DenseSIFTDescriptor
 from scipy.spatial.distance import cdist
 from support import python, texture
 
-from gpubof import UserError, ops
+from gpubof import Context, DenseSIFT, Images, UserError, ops
 from gpubof.core.ragged import shuffled, starts_of
 from gpubof.ops.iterative_selection import select_batch
+from gpubof.ops.residuals import sum_residuals
 from gpubof.ops.sift import describe_batch
 from gpubof.ops.sift.grid import Grid
 from gpubof.ops.word_search import cpu as cpu_words
-
-GPU = torch.cuda.is_available()
-
-
-@pytest.fixture(params=["library", "numba", "triton", *(["library_on_cuda"] if GPU else [])])
-def form(request, monkeypatch):
-    """A backend and a device. Without a GPU, Triton's interpreter runs on CPU tensors."""
-    if request.param == "triton" and not GPU:
-        pytest.importorskip("triton")
-        for name in ("sift", "iterative_selection", "word_search"):
-            monkeypatch.setitem(
-                sys.modules, f"gpubof.ops.{name}.cpu", import_module(f"gpubof.ops.{name}.cuda")
-            )
-    device = "cuda" if GPU and request.param in ("triton", "library_on_cuda") else "cpu"
-    return ("library" if "library" in request.param else "fused"), device
 
 
 def kornia_sift(image, step, cell, root=True, overlap=False):
@@ -79,50 +63,67 @@ class TestDenseSift:
         [
             (61, 97, 4, 8), (24, 24, 4, 8), (24, 155, 4, 8), (90, 25, 4, 8), (40, 53, 3, 5),
             (13, 21, 1, 1), (19, 23, 1, 4), (50, 141, 7, 2), (64, 70, 8, 4), (45, 60, 5, 6),
-            (60, 45, 50, 3), (16, 16, 2, 5), (55, 52, 6, 16),
+            (60, 45, 50, 3), (16, 16, 2, 5), pytest.param(55, 52, 6, 16, marks=pytest.mark.slow),
         ],
     )  # fmt: skip
-    def test_is_kornias(self, form, height, width, step, cell):
+    def test_is_kornias(self, kernels, height, width, step, cell):
         image = texture(height, width)
-        found = ops.dense_sift(torch.tensor(image, device=form[1]), step, cell, backend=form[0])
+        found = ops.dense_sift(
+            torch.tensor(image, device=kernels.device), step, cell, backend=kernels.backend
+        )
         assert_is_kornias(*found, kornia_sift(image, step, cell))
 
     @pytest.mark.parametrize(("root", "overlap", "cell"), [(0, 0, 4), (1, 1, 4), (0, 1, 3)])
-    def test_options_are_kornias(self, form, root, overlap, cell):
+    def test_options_are_kornias(self, kernels, root, overlap, cell):
         image, options = texture(41, 50), {"root": bool(root), "overlap": bool(overlap)}
         found = ops.dense_sift(
-            torch.tensor(image, device=form[1]), 3, cell, backend=form[0], **options
+            torch.tensor(image, device=kernels.device), 3, cell, backend=kernels.backend, **options
         )
         assert_is_kornias(*found, kornia_sift(image, 3, cell, **options))
 
-    def test_hard_edges_and_flat_regions(self, form):
+    def test_hard_edges_and_flat_regions(self, kernels):
         y, x = np.mgrid[:70, :120]
         image = (255 * ((x > 100) | (x + y < 20) | (y > 62))).astype(np.uint8)
-        found = ops.dense_sift(torch.tensor(image, device=form[1]), backend=form[0])
+        found = ops.dense_sift(torch.tensor(image, device=kernels.device), backend=kernels.backend)
         assert_is_kornias(*found, kornia_sift(image, 4, 8))
         assert (found[0].amax(1) == 0).any()
 
-    def test_a_batch_of_mixed_sizes(self, form):
+    def test_a_batch_of_mixed_sizes(self, kernels):
         images = [
             texture(*size, 1) for size in [(1, 1), (40, 70), (23, 90), (75, 60), (40, 70), (5, 5)]
         ]
         sizes = np.array([image.shape for image in images])
-        pixels = torch.tensor(np.concatenate([image.ravel() for image in images]), device=form[1])
-        points = describe_batch(pixels, sizes, Grid(), form[0])
+        pixels = torch.tensor(
+            np.concatenate([image.ravel() for image in images]), device=kernels.device
+        )
+        points = describe_batch(pixels, sizes, Grid(), kernels.backend)
         expected = [kornia_sift(images[index], 4, 8) for index in (1, 3, 4)]
         assert_is_kornias(
             *points[:2], [np.concatenate(part) for part in zip(*expected, strict=True)]
         )
 
-    def test_strength_is_the_norm_before_normalising(self, form):
-        ramp = torch.arange(0, 180, 3, dtype=torch.uint8, device=form[1]).repeat(60, 1)
-        points = describe_batch(ramp.flatten(), np.array([[60, 60]]), Grid(), form[0])
+    def test_an_image_gives_the_same_bytes_in_any_batch(self, kernels):
+        images = [texture(*size) for size in [(33, 58), (61, 30), (29, 29)]]
+
+        def describe(*batch):
+            record = Images.of(batch).to(kernels.device)
+            return describe_batch(record.pixels, record.sizes, Grid(3, 5), kernels.backend)
+
+        for together, *alone in zip(describe(*images), *map(describe, images), strict=True):
+            assert torch.equal(together, torch.cat(alone))
+
+    def test_strength_is_the_norm_before_normalising(self, kernels):
+        ramp = torch.arange(0, 180, 3, dtype=torch.uint8, device=kernels.device).repeat(60, 1)
+        points = describe_batch(ramp.flatten(), np.array([[60, 60]]), Grid(), kernels.backend)
         # 16 cells, each with the gradient 3/255 under a window whose weights sum to 16.
         assert float(points.strengths.view(10, 10)[4, 4]) == pytest.approx(4 * 16 * 3 / 255)
 
-    def test_too_small_an_image_has_no_points(self, form):
-        image = torch.zeros((23, 500), dtype=torch.uint8, device=form[1])
-        assert [part.shape for part in ops.dense_sift(image, backend=form[0])] == [(0, 128), (0, 2)]
+    def test_too_small_an_image_has_no_points(self, kernels):
+        image = torch.zeros((23, 500), dtype=torch.uint8, device=kernels.device)
+        assert [part.shape for part in ops.dense_sift(image, backend=kernels.backend)] == [
+            (0, 128),
+            (0, 2),
+        ]
 
     def test_a_large_image_in_bands(self, device):
         image = texture(700, 1100)
@@ -144,30 +145,36 @@ class TestIks:
             (500, 256),
         ],
     )
-    def test_is_the_papers_loop(self, form, sift, count, threshold):
-        kept = ops.iks(sift[:count].to(form[1]), threshold, seed=3, backend=form[0])
+    def test_is_the_papers_loop(self, kernels, sift, count, threshold):
+        kept = ops.iks(sift[:count].to(kernels.device), threshold, seed=3, backend=kernels.backend)
         assert kept.tolist() == papers_loop(sift[:count], threshold, order_of(count, 3))
 
     @pytest.mark.parametrize("width", [1, 3, 33, 256, 300])
-    def test_any_width_and_the_full_range(self, form, width):
+    def test_any_width_and_the_full_range(self, kernels, width):
         values = np.random.default_rng(width).choice(np.uint8([0, 1, 128, 255]), (150, width))
         threshold = np.quantile(cdist(values, values), 0.05, method="lower")  # some are just on it
-        kept = ops.iks(torch.tensor(values, device=form[1]), threshold, backend=form[0])
+        kept = ops.iks(
+            torch.tensor(values, device=kernels.device), threshold, backend=kernels.backend
+        )
         assert kept.tolist() == papers_loop(values, threshold, order_of(150, 0))
 
-    def test_a_ragged_batch(self, form, sift):
+    def test_a_ragged_batch(self, kernels, sift):
         edges = starts_of(np.array([0, 200, 1, 0, 64, 310, 129, 0]))
-        offsets = torch.tensor(edges, device=form[1])
-        mask = select_batch(sift[: edges[-1]].to(form[1]), offsets, 260.0, 5, form[0]).cpu()
+        offsets = torch.tensor(edges, device=kernels.device)
+        mask = select_batch(
+            sift[: edges[-1]].to(kernels.device), offsets, 260.0, 5, kernels.backend
+        ).cpu()
         for start, stop in pairwise(edges):
             expected = papers_loop(sift[start:stop], 260, order_of(stop - start, 5))
             assert mask[start:stop].nonzero()[:, 0].tolist() == expected
 
     @pytest.mark.parametrize("scale", [1, 0.137], ids=["uint8", "float"])
-    def test_extremes(self, form, sift, scale):
-        thrice = (sift[:40] * scale).repeat(3, 1).to(form[1])
-        assert sorted((ops.iks(thrice, 0, backend=form[0]) % 40).tolist()) == list(range(40))
-        assert len(ops.iks(thrice, 1e200, backend=form[0])) == 1
+    def test_extremes(self, kernels, sift, scale):
+        thrice = (sift[:40] * scale).repeat(3, 1).to(kernels.device)
+        assert sorted((ops.iks(thrice, 0, backend=kernels.backend) % 40).tolist()) == list(
+            range(40)
+        )
+        assert len(ops.iks(thrice, 1e200, backend=kernels.backend)) == 1
 
     def test_floats(self, device):
         values = torch.randn(700, 10, generator=torch.Generator().manual_seed(0)) + 50
@@ -213,24 +220,25 @@ class TestNearestWord:
             (129, 65, 3),
             (1000, 300, 1),
             (30, 5, 5),
+            (70, 513, 2),
         ],
     )
-    def test_is_a_float64_search(self, form, sift, count, words, k):
+    def test_is_a_float64_search(self, kernels, sift, count, words, k):
         centres = (sift[-words:].float() + sift[-words - 9 : -9]).div(2).to(torch.uint8)
-        assert_is_exhaustive(sift[:count], centres, k, *form)
+        assert_is_exhaustive(sift[:count], centres, k, *kernels)
 
     @pytest.mark.parametrize("width", [1, 2, 31, 39, 40, 64, 100, 256, 257])
-    def test_any_width_and_the_full_range(self, form, width):
+    def test_any_width_and_the_full_range(self, kernels, width):
         values = np.random.default_rng(width).choice(np.uint8([0, 255, 254]), (330, width))
         values[0], values[200] = 0, 255
         for k in (1, 2):
-            assert_is_exhaustive(values[:200], values[200:], k, *form)
+            assert_is_exhaustive(values[:200], values[200:], k, *kernels)
 
     @pytest.mark.parametrize("k", [1, 4])
-    def test_a_tie_goes_to_the_lowest_index(self, form, sift, k):
-        assert_is_exhaustive(sift[:300], sift[:70].repeat(3, 1), k, *form)
+    def test_a_tie_goes_to_the_lowest_index(self, kernels, sift, k):
+        assert_is_exhaustive(sift[:300], sift[:70].repeat(3, 1), k, *kernels)
         small = np.random.default_rng(0).integers(0, 3, (700, 6), np.uint8)
-        assert_is_exhaustive(small[:500], small[500:], k, *form)
+        assert_is_exhaustive(small[:500], small[500:], k, *kernels)
 
     @given(st.integers(1, 400), st.integers(1, 256), st.integers(1, 50), st.integers(0, 999))
     def test_pruning_never_loses_a_word(self, words, width, rank, seed):
@@ -289,12 +297,8 @@ class TestNearestWord:
         small = np.random.default_rng(0).integers(0, 3, (756, 6)).astype(np.float32)
         assert_is_exhaustive(small[:500], small[500:], 2, backend, "cpu")
 
-    @pytest.mark.parametrize(
-        "variables",
-        [{"ONEDNN_MAX_CPU_ISA": "AVX2"}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}],
-        ids=["without VNNI", "without AVX"],
-    )
-    def test_on_older_processors(self, variables):
+    @pytest.mark.slow
+    def test_on_processors_without_avx(self):
         script = """
 import numpy as np
 from gpubof import ops
@@ -305,8 +309,37 @@ x, w = np.split(values, [2400])
 exact = ((w**2.0).sum(1) - 2.0 * x @ w.T).argmin(1)
 print([ops.nearest_word(x, w, backend=b).tolist() == exact.tolist() for b in ("fused", "library")])
 """
-        done = python("-c", script, **variables)
+        done = python("-c", script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
         assert done.stdout.strip() == "[True, True]", done.stderr
+
+
+@pytest.mark.parametrize(("count", "width", "k"), [(0, 5, 1), (33, 1, 1), (200, 83, 3)])
+def test_residual_sums_are_a_plain_loops(kernels, count, width, k):
+    rng = np.random.default_rng(count)
+    points, words = (rng.integers(0, 256, (rows, width), np.uint8) for rows in (count, 7))
+    nearest, cells = rng.random((count, 7)).argsort(1)[:, :k], rng.integers(4, size=count)
+    expected = np.zeros((4, 7, width))
+    for point, own, cell in zip(points, nearest, cells, strict=True):
+        expected[cell, own] += point - words[own].astype(int)
+    tensors = (torch.tensor(x, device=kernels.device) for x in (points, words, nearest, cells))
+    np.testing.assert_array_equal(sum_residuals(*tensors, 4, kernels.backend).cpu(), expected)
+
+
+def test_the_kernels_fixture_reaches_the_kernels_that_it_names(kernels, request, monkeypatch):
+    from triton.runtime.jit import KernelInterface
+
+    launched, launcher = set(), KernelInterface.__getitem__
+    monkeypatch.setattr(
+        KernelInterface,
+        "__getitem__",
+        lambda kernel, grid: launched.add(kernel.fn.__name__) or launcher(kernel, grid),
+    )
+    images = Images.of([texture(30, 30)]).to(kernels.device)
+    points = DenseSIFT(scales=[0.9]).extract(images, Context(kernels.backend)).descriptors
+    ops.iks(points, 9, backend=kernels.backend)
+    ops.nearest_word(points, points, backend=kernels.backend)
+    every = {"_resize", "_pool_cells", "_describe", "_select", "_nearest"}
+    assert launched == (every if request.node.callspec.id == "triton" else set())
 
 
 @pytest.mark.parametrize(

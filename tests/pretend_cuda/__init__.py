@@ -11,7 +11,7 @@ neither cuBLAS, cuDNN nor Triton. It is a pytest plugin, `pytest -p pretend_cuda
     print(counts.total.launches, counts.breakdown())
 """
 
-from pretend_cuda import device, kernels
+from pretend_cuda import device, kernels, verdicts
 from pretend_cuda.counts import Cost, Counts, counting, uncounted
 
 __all__ = ["Cost", "Counts", "counting", "uncounted"]
@@ -19,3 +19,4 @@ __all__ = ["Cost", "Counts", "counting", "uncounted"]
 # On import, since conftest.py looks for a GPU before any hook runs.
 kernels.install()
 device.install()
+verdicts.install()

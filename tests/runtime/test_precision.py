@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 import gpubof
 from gpubof import CNN, LLC, SVM, VLAD, Fisher, HessianSIFT, NaiveBayes, Saliency, Vocabulary
+from gpubof.ops.common.distances import scores_against
 from gpubof.runtime.precision import exact_convolutions, full_precision
 
 MATMULS = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
@@ -35,6 +36,7 @@ class Rounding(TorchFunctionMode):
 def default_switches():
     yield
     torch.set_default_dtype(torch.float32)
+    torch.backends.cuda.matmul.allow_fp16_accumulation = False
     torch.set_float32_matmul_precision("highest")
     for switch in (torch.backends, ONEDNN, *MATMULS):
         switch.fp32_precision = "none"
@@ -97,6 +99,28 @@ def test_no_switch_is_left_changed():
     with exact_convolutions(torch.device("cuda")):
         assert CUDNN.fp32_precision == "ieee"
     assert [switch.fp32_precision for switch in (*MATMULS, ONEDNN, CUDNN)] == before
+
+
+def test_half_precision_products_accumulate_in_float32(monkeypatch):
+    """cuBLAS refuses a float32 result of half-precision factors while this switch is on."""
+    torch.backends.cuda.matmul.allow_fp16_accumulation = True
+    seen = []
+
+    def bmm(*factors, out_dtype):
+        seen.append(torch.backends.cuda.matmul.allow_fp16_accumulation)
+
+    monkeypatch.setattr(torch, "bmm", bmm)
+    scores_against(halves := torch.ones(1, 2, 8).half(), torch.ones(1, 2))(halves)
+    assert seen == [False] and torch.backends.cuda.matmul.allow_fp16_accumulation
+
+
+def test_operations_ignore_autocast():
+    values = torch.randint(256, (300, 128), generator=torch.Generator().manual_seed(0)).byte()
+    expected = gpubof.ops.nearest_words(values, values[:50], 2, backend="library")
+    with torch.autocast("cpu"):
+        found = gpubof.ops.nearest_words(values, values[:50], 2, backend="library")
+        assert torch.is_autocast_enabled("cpu")
+    assert all(map(torch.equal, found, expected))
 
 
 def test_work_on_a_cpu_leaves_cudnn_to_other_threads():

@@ -4,9 +4,11 @@ import torch
 import triton
 import triton.language as tl
 
+from gpubof.ops.common.tuning import tuned
 from gpubof.ops.gram.reference import HARMONIC, MINIMUM, TINY, Term, sums_from_distances
 
-_TILE, _DEPTH, _WARPS = 64, 8, 8
+TUNINGS = (64, 8), (64, 4), (32, 2)  # vectors along a tile's side, and warps
+_DEPTH = 8  # entries that are summed apart, which keeps the rounding of long sums small
 _TINY = tl.constexpr(TINY)
 
 
@@ -37,22 +39,23 @@ def _pair_sums(
     tl.store(sums + rows * width + columns, total)
 
 
-def _in_columns(vectors: torch.Tensor) -> torch.Tensor:
+def _in_columns(vectors: torch.Tensor, tile: int) -> torch.Tensor:
     count, length = vectors.shape
-    columns = vectors.new_zeros((length + -length % _DEPTH, count + -count % _TILE))
+    columns = vectors.new_zeros((length + -length % _DEPTH, count + -count % tile))
     columns[:length, :count] = vectors.T
     return columns
 
 
 def pair_sums(left: torch.Tensor, right: torch.Tensor, term: Term) -> torch.Tensor:
     """As the reference's `pair_sums`, for every term but the product."""
-    first, second = _in_columns(left), _in_columns(right)
+    tile, warps = tuned("gram", left.device, TUNINGS)
+    first, second = _in_columns(left, tile), _in_columns(right, tile)
     (length, height), width = first.shape, second.shape[1]
     sums = first.new_empty((height, width))
     name, power = (term, 0.0) if term in (MINIMUM, HARMONIC) else ("power", float(term))
     with torch.cuda.device_of(sums):
-        _pair_sums[height // _TILE, width // _TILE](
-            first, second, sums, height, width, length, power, name, _TILE, _DEPTH, num_warps=_WARPS
+        _pair_sums[height // tile, width // tile](
+            first, second, sums, height, width, length, power, name, tile, _DEPTH, num_warps=warps
         )
     sums = sums[: len(left), : len(right)]
     return sums_from_distances(sums, left, right, term) if name == "power" else sums

@@ -1,24 +1,34 @@
 """Iterative Keypoint Selection as blocked distance masks, one program an image.
 
 A block of points, in visiting order, meets the representatives so far a tile at a time. Its
-survivors are settled from their own mask, as in the library form, and join the representatives.
+survivors are settled from their own mask, as in the reference, and join the representatives.
 """
+
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
 from gpubof.ops.common.cuda_tiles import NEVER, load_centred, padded_width, warps_for
-from gpubof.ops.iterative_selection import reference as library
+from gpubof.ops.common.tuning import tuned
+from gpubof.ops.iterative_selection import reference
 
-_BLOCK, _TILE = 64, 64
+
+class Blocks(NamedTuple):
+    points: int  # that are settled together
+    tile: int  # representatives of one product
+    warps: int
+
+
+TUNINGS = Blocks(64, 64, 4), Blocks(64, 128, 4), Blocks(128, 64, 8)
 _HUGE_IMAGE = 1 << 17  # points past which whole-device masks beat one multiprocessor
 
 
 @triton.jit(do_not_specialize=["limit"], do_not_specialize_on_alignment=["offsets"])
 def _select(
-    descriptors, offsets, order, chosen_values, chosen_norms, kept, limit: tl.int32,
-    WIDTH: tl.constexpr, PADDED: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr,
+    descriptors, offsets, order, chosen_values, chosen_norms, kept, limit: tl.int32, width,
+    PADDED: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     start = tl.load(offsets + tl.program_id(0))
     stop = tl.load(offsets + tl.program_id(0) + 1)
@@ -27,7 +37,7 @@ def _select(
     while first < stop:
         present = first + rows < stop
         points = tl.load(order + first + rows, present, other=0)
-        x, norms = load_centred(descriptors, points, present, WIDTH, PADDED)
+        x, norms = load_centred(descriptors, points, present, width, PADDED)
 
         nearest = tl.full([BLOCK], NEVER, tl.int32)
         tile = start
@@ -68,14 +78,16 @@ def iks(
 ) -> torch.Tensor:
     (count, width), images, device = descriptors.shape, len(offsets) - 1, descriptors.device
     if count > _HUGE_IMAGE and int(offsets.diff().max()) > _HUGE_IMAGE:
-        return library.iks(descriptors, offsets, order, limit)
+        return reference.iks(descriptors, offsets, order, limit)
     kept = torch.empty(count, dtype=torch.int8, device=device)
     values = torch.empty((count, padded_width(width)), dtype=torch.int8, device=device)
     norms = torch.empty(count, dtype=torch.int32, device=device)
     if count:
+        block, tile, warps = tuned("iterative_selection", device, TUNINGS)
         with torch.cuda.device_of(descriptors):
             _select[(images,)](
                 descriptors.contiguous(), offsets.contiguous(), order, values, norms, kept,
-                int(limit), width, padded_width(width), _BLOCK, _TILE, num_warps=warps_for(width),
+                int(limit), width, padded_width(width), block, tile,
+                num_warps=warps_for(width, warps),
             )  # fmt: skip
     return kept.view(torch.bool)

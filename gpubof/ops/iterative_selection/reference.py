@@ -7,12 +7,13 @@ mask, and drops every later point that a new representative covers.
 import torch
 
 from gpubof.core.ragged import upload
-from gpubof.ops.common.distances import is_compact, prepared, scores
+from gpubof.ops.common.distances import is_compact, prepared, scores_against
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import slices
 
 _BLOCK = 128
-_POINTS = PerDevice(1 << 14, 1 << 20)  # padded points in one group of images
+_POINTS = PerDevice(1 << 14, 1 << 21)  # padded points in one group of images
+_MOST_PADDING = PerDevice(2, 1 << 30)  # of an image, as a factor; a GPU prefers few groups
 _FLOAT_ROUNDING = 1e-14  # what float64 may make of the distance between equal vectors
 
 
@@ -20,18 +21,19 @@ def iks(
     descriptors: torch.Tensor, offsets: torch.Tensor, order: torch.Tensor, limit: float
 ) -> torch.Tensor:
     device = descriptors.device
-    kept = torch.zeros(len(descriptors), dtype=torch.bool, device=device)
+    kept = torch.zeros(len(descriptors) + 1, dtype=torch.bool, device=device)  # and a spare entry
     counts = offsets.diff().cpu().numpy()
     room = _POINTS.on(device)
     by_size = (-counts).argsort()[: (counts > 0).sum()]
     while len(by_size):
         longest = int(counts[by_size[0]])
-        size = max(1, min(room // longest, int((2 * counts[by_size] > longest).sum())))
+        alike = _MOST_PADDING.on(device) * counts[by_size] > longest
+        size = max(1, min(room // longest, int(alike.sum())))
         images, by_size = upload(by_size[:size], device), by_size[size:]
         places = offsets[images, None] + torch.arange(longest, device=device)
         alive = places < offsets[images + 1, None]
         _select(descriptors, order[places * alive], alive, limit, kept, room)
-    return kept
+    return kept[:-1]
 
 
 def _select(
@@ -47,14 +49,15 @@ def _select(
 
     def covers(head: torch.Tensor, head_norms: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
         values, norms = prepared(descriptors[others], torch.float64)
-        return scores(head, values, norms) <= (limit - head_norms * (1 - tolerance))[..., None]
+        reach = limit - head_norms * (1 - tolerance)
+        return scores_against(values, norms)(head) <= reach[..., None]
 
     while points.shape[1]:
         head, points = points[:, :_BLOCK], points[:, _BLOCK:]
         candidates, alive = alive[:, :_BLOCK], alive[:, _BLOCK:]
         values, norms = prepared(descriptors[head], torch.float64)
         chosen = settle(covers(values, norms, head).triu(1), candidates)
-        kept[head[chosen]] = True
+        kept.index_fill_(0, head.where(chosen, len(descriptors)).flatten(), True)
         for part in slices(points.shape[1], room):
             alive[:, part] &= ~(covers(values, norms, points[:, part]) & chosen[..., None]).any(1)
         survivors_first = (~alive).byte().argsort(dim=1, stable=True)[:, : int(alive.sum(1).max())]

@@ -1,10 +1,30 @@
-"""`Pyramid.pool` on a CPU: one image's cells at a time, while they are in the cache."""
+"""Pooling on a CPU: one image's cells at a time, while they are in the cache."""
 
 from typing import Any
 
 import numpy as np
+import torch
 
+from gpubof.core.arrays import as_array
+from gpubof.core.errors import UserError
+from gpubof.core.records import Features
 from gpubof.ops.common.simd import inlined, kernel
+from gpubof.ops.pooling.pyramid import Pyramid
+
+
+def pool(
+    features: Features, words: torch.Tensor, codes: torch.Tensor | None, size: int, pyramid: Pyramid
+) -> torch.Tensor:
+    if not len(words) == len(features.positions) == features.offsets[len(features)]:
+        raise UserError("the features' descriptors, positions and offsets do not agree")
+    tallies = np.empty((pyramid.cell_count, size), np.int32 if codes is None else np.float32)
+    vectors = words.new_empty((len(features), *tallies.shape), dtype=torch.float32)
+    _pool(
+        as_array(words), None if codes is None else as_array(codes), as_array(features.positions),
+        as_array(features.offsets), features.sizes, np.array(pyramid.level_weights, np.float32),
+        tallies, vectors.numpy(),
+    )  # fmt: skip
+    return vectors.flatten(1)
 
 
 @inlined
@@ -13,7 +33,7 @@ def _place(position: float, length: float, side: int) -> Any:
 
 
 @kernel
-def pool(
+def _pool(
     words: Any, codes: Any, positions: Any, offsets: Any, sizes: Any, weights: Any,
     tallies: Any, vectors: Any,
 ) -> None:  # fmt: skip

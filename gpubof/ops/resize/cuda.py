@@ -6,8 +6,9 @@ import triton
 import triton.language as tl
 
 from gpubof.core.ragged import owners_of, starts_of, upload
+from gpubof.ops.common.tuning import tuned
 
-_PIXELS, _WARPS = 256, 4
+TUNINGS = (256, 4), (128, 4), (1024, 8)  # pixels of one program, and warps
 # The columns of the table of images.
 _SOURCE, _HEIGHT, _WIDTH, _TARGET, _ROWS, _ACROSS, _BLOCK, _COLUMNS = map(tl.constexpr, range(8))
 
@@ -54,7 +55,8 @@ def _resize(pixels, table, owners, resized, BLOCK: tl.constexpr):
 def resize(
     pixels: torch.Tensor, starts: np.ndarray, sizes: np.ndarray, targets: np.ndarray
 ) -> torch.Tensor:
-    places, blocks = starts_of(targets.prod(1)), starts_of(-(-targets.prod(1) // _PIXELS))
+    block, warps = tuned("resize", pixels.device, TUNINGS)
+    places, blocks = starts_of(targets.prod(1)), starts_of(-(-targets.prod(1) // block))
     resized = pixels.new_empty(int(places[-1]))
     if not len(resized):
         return resized
@@ -62,6 +64,6 @@ def resize(
     owners = owners_of(upload(blocks, pixels.device), int(blocks[-1]))
     with torch.cuda.device_of(pixels):
         _resize[(len(owners),)](
-            pixels, upload(table, pixels.device), owners, resized, _PIXELS, num_warps=_WARPS
+            pixels, upload(table, pixels.device), owners, resized, block, num_warps=warps
         )
     return resized

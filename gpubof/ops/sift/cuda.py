@@ -3,17 +3,26 @@
 Each program finds its image in a table and works on a block of that image's cells or descriptors.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 import triton
 import triton.language as tl
 
 from gpubof.core.ragged import owners_of, starts_of, upload
+from gpubof.ops.common.tuning import tuned
 from gpubof.ops.sift import grid as sift
 from gpubof.ops.sift.grid import DensePoints, Grid
 
-_CELLS, _CELL_WARPS = 128, 4
-_POINTS, _POINT_WARPS = 32, 4
+
+class Blocks(NamedTuple):
+    cells: int  # of one program
+    points: int
+    warps: int
+
+
+TUNINGS = Blocks(128, 32, 4), Blocks(256, 16, 4), Blocks(64, 8, 2), Blocks(256, 64, 8)
 
 _CLIP, _SCALE = tl.constexpr(sift.CLIP), tl.constexpr(sift.SIFT_SCALE)
 _GRADIENT_SCALE = tl.constexpr(sift.GRADIENT_SCALE)
@@ -138,10 +147,11 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
     if not len(points.strengths):
         return points
 
+    blocks = tuned("sift", device, TUNINGS)
     lattices = (shapes + shift_of[-1]) * len(phases)
     cell_counts = lattices.prod(1) * (point_counts > 0)
-    cell_blocks = starts_of(-(-cell_counts // _CELLS))
-    point_blocks = starts_of(-(-point_counts // _POINTS))
+    cell_blocks = starts_of(-(-cell_counts // blocks.cells))
+    point_blocks = starts_of(-(-point_counts // blocks.points))
     columns = (
         starts_of(sizes.prod(1))[:-1], sizes[:, 0], sizes[:, 1],
         starts_of(cell_counts)[:-1], lattices[:, 1], cell_counts, cell_blocks[:-1],
@@ -150,18 +160,18 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
     table = upload(np.stack(columns, 1, dtype=np.int64), device)
     cells = torch.empty(int(cell_counts.sum()) * sift.ANGLES, dtype=torch.float32, device=device)
 
-    def owners(blocks: np.ndarray) -> torch.Tensor:
-        return owners_of(upload(blocks, device), int(blocks[-1]))
+    def owners(firsts: np.ndarray) -> torch.Tensor:
+        return owners_of(upload(firsts, device), int(firsts[-1]))
 
     with torch.cuda.device_of(pixels):
         _pool_cells[(int(cell_blocks[-1]),)](
             pixels, table, owners(cell_blocks), upload(grid.window, device),
             upload(phases.astype(np.int32), device), cells,
-            grid.step, len(grid.window), len(phases), _CELLS, num_warps=_CELL_WARPS,
+            grid.step, len(grid.window), len(phases), blocks.cells, num_warps=blocks.warps,
         )  # fmt: skip
         _describe[(int(point_blocks[-1]),)](
             cells, table, owners(point_blocks), upload(shift_of * len(phases) + phase_of, device),
-            *points, grid.first_centre, grid.step, len(phases), grid.root, _POINTS,
-            num_warps=_POINT_WARPS,
+            *points, grid.first_centre, grid.step, len(phases), grid.root, blocks.points,
+            num_warps=blocks.warps,
         )  # fmt: skip
     return points

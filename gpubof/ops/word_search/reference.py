@@ -1,32 +1,36 @@
-"""Nearest words by exhaustive search: FAISS on a CPU, a matrix product elsewhere."""
+"""Nearest words by exhaustive search: FAISS on a CPU, and otherwise a matrix product."""
 
 import torch
 
 from gpubof.core.errors import UserError
-from gpubof.ops.common.distances import prepared, scores
+from gpubof.ops.common.distances import prepared, scores_against
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import slices
 
-_BLOCK = PerDevice(1 << 20, 1 << 27)  # distances held at once
+_ENTRIES = PerDevice(1 << 21, 1 << 28)  # of the descriptors that are converted together
+_DISTANCES = PerDevice(1 << 20, 1 << 28)  # in one table
 
 
 class WordSearch:
+    """Finds the nearest of fixed words of any dtype."""
+
     def __init__(self, words: torch.Tensor) -> None:
         # Float words are centred, or a common offset would swamp float32's digits.
         self._mean = None if words.dtype == torch.uint8 else words.mean(0)
-        self._words, self._norms = self._prepare(words)
+        self._words, norms = self._prepare(words)
+        self._scores = scores_against(self._words[None], norms[None])
 
     def _prepare(self, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         centred = vectors if self._mean is None else vectors - self._mean
         return prepared(centred, torch.promote_types(centred.dtype, torch.float32))
 
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
+        (count, width), device = descriptors.shape, descriptors.device
         use_faiss = descriptors.is_cpu and k == 1 and self._words.dtype == torch.float32
         search = self._with_faiss if use_faiss else self._with_torch
-        rows = 1 << 14 if use_faiss else _BLOCK.on(descriptors.device) // len(self._words)
-        indices = torch.empty((len(descriptors), k), dtype=torch.int64, device=descriptors.device)
+        indices = torch.empty((count, k), dtype=torch.int64, device=device)
         distances = torch.empty_like(indices, dtype=torch.float32)
-        for part in slices(len(descriptors), rows):
+        for part in slices(count, _ENTRIES.on(device) // width):
             indices[part], distances[part] = search(*self._prepare(descriptors[part]), k)
         return indices, distances
 
@@ -44,10 +48,12 @@ class WordSearch:
     def _with_torch(
         self, values: torch.Tensor, norms: torch.Tensor, k: int
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        table = scores(values[None], self._words[None], self._norms[None])[0]
-        found = []
-        for _ in range(k):  # unlike topk, min gives a tie to the lowest index
-            found.append(table.min(1, keepdim=True))
-            table.scatter_(1, found[-1].indices, torch.inf)
-        lowest, indices = (torch.cat(column, 1) for column in zip(*found, strict=True))
-        return indices, (lowest + norms[:, None]).clamp_(min=0)
+        indices = norms.new_empty((k, len(values)), dtype=torch.int64)
+        lowest = norms.new_empty((k, len(values)))
+        for part in slices(len(values), _DISTANCES.on(values.device) // len(self._words)):
+            table = self._scores(values[None, part])[0]
+            for place in range(k):  # unlike topk, min gives a tie to the lowest index
+                if place:
+                    table.scatter_(1, indices[place - 1, part, None], torch.inf)
+                torch.min(table, 1, out=(lowest[place, part], indices[place, part]))
+        return indices.T, lowest.add_(norms).clamp_(min=0).T

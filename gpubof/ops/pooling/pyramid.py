@@ -8,13 +8,11 @@ within a level the cells row by row.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from gpubof.core import checks
-from gpubof.core.errors import BadSetting, UserError
+from gpubof.core.errors import BadSetting
 from gpubof.core.records import Features
-from gpubof.ops.backends import uses_numba
 
 MAX_LEVELS = 6
 
@@ -57,36 +55,6 @@ class Pyramid:
     def level_weights(self) -> list[float]:
         halves = [0.5 ** (self.levels - depth) for depth in range(self.levels + 1)]
         return halves if self.weights is None else list(map(float, self.weights))
-
-    def pool(
-        self, features: Features, words: torch.Tensor, codes: torch.Tensor | None, size: int,
-        backend: str,
-    ) -> torch.Tensor:  # fmt: skip
-        """(images, cells · size): each word's largest code in a cell, or with no codes its count.
-
-        `words` and `codes` are (N, k). Counts are integers, because float atomics would add in a
-        different order on every run.
-        """
-        dtype = torch.int32 if codes is None else torch.float32
-        if uses_numba(features.device, backend):
-            from gpubof.ops.pooling.cpu import pool
-
-            if not len(words) == len(features.positions) == features.offsets[len(features)]:
-                raise UserError("the features' descriptors, positions and offsets do not agree")
-            tallies = words.new_empty((self.cell_count, size), dtype=dtype)
-            vectors = words.new_empty((len(features), *tallies.shape), dtype=torch.float32)
-            columns = words, codes, features.positions, features.offsets
-            arrays = (c if c is None else c.detach().contiguous().numpy() for c in columns)
-            weights = np.array(self.level_weights, np.float32)
-            pool(*arrays, features.sizes, weights, tallies.numpy(), vectors.numpy())
-            return vectors.flatten(1)
-        bins = torch.add(words, self.finest_cells(features)[:, None], alpha=size).flatten()
-        finest = bins.new_zeros((len(features) * self.side**2, size), dtype=dtype)
-        if codes is None:
-            finest.view(-1).scatter_add_(0, bins, finest.new_ones(1).expand(len(bins)))
-        else:
-            finest.view(-1).scatter_reduce_(0, bins, codes.flatten(), "amax")
-        return self.assemble(finest, torch.add if codes is None else torch.maximum).flatten(1)
 
     def assemble(
         self,
