@@ -22,10 +22,12 @@ from gpubof import (
     TwoStepPCA,
     UserError,
 )
-from gpubof.ops.common import stacked_maps
+from gpubof.ops.common import stacked_maps, stacks
 from gpubof.ops.itti_koch import reference as itti_koch
+from gpubof.runtime.devices import PerDevice
 
 CENTRES = [(y, x) for y in range(30, 240, 45) for x in range(35, 300, 46)]
+ODD_PLACES = [CENTRES[7], *(pytest.param(CENTRES[at], marks=pytest.mark.slow) for at in (16, 24))]
 
 
 def coloured(height, width, seed):
@@ -114,12 +116,12 @@ def peak_distance(model, colour, centre, device):
     return np.hypot(*np.subtract(np.unravel_index(found.argmax(), found.shape), centre))
 
 
-@pytest.mark.parametrize("odd", [CENTRES[7], CENTRES[16], CENTRES[24]])
+@pytest.mark.parametrize("odd", ODD_PLACES)
 def test_an_odd_colour_stands_out(model, odd, device):
     assert peak_distance(model, odd_colour(odd), odd, device) <= 14
 
 
-@pytest.mark.parametrize("odd", [CENTRES[7], CENTRES[16], CENTRES[24]])
+@pytest.mark.parametrize("odd", ODD_PLACES)
 def test_an_odd_orientation_stands_out_for_itti_and_koch(odd, device):
     assert peak_distance(IttiKoch(), odd_orientation(odd), odd, device) <= 14
 
@@ -165,6 +167,21 @@ def test_padding_into_one_stack_changes_no_map(name, two_step, device, monkeypat
         torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * float(expected.max()))
 
 
+@pytest.mark.parametrize(("stride", "largest"), [(2, 4), (1, 1)])
+def test_a_stack_of_patch_weights_has_bounded_memory(stride, largest, two_step, monkeypatch):
+    counts, stack_images = [], stacked_maps.stack_images
+
+    def recorded(pixels, starts, sizes):
+        counts.append(len(sizes))
+        return stack_images(pixels, starts, sizes)
+
+    monkeypatch.setattr(stacked_maps, "stack_images", recorded)
+    monkeypatch.setattr(stacks, "_STACK_PIXELS", PerDevice(4 * 120**2, 0))
+    model = deepcopy(two_step).set_params(stride=stride)
+    model.maps(Images.of([texture(120, 120)] * 5), Context("library"))
+    assert (max(counts), sum(counts)) == (largest, 5)
+
+
 def test_a_batch_without_colour_is_read_as_grey(model, device, backend):
     greys = [texture(50, 64), texture(61, 40, 1)]
     colours = images_of([np.stack([grey] * 3, 2) for grey in greys], device)
@@ -172,20 +189,33 @@ def test_a_batch_without_colour_is_read_as_grey(model, device, backend):
     torch.testing.assert_close(found, model.maps(colours, Context(backend)))
 
 
-@pytest.mark.parametrize("error", [-2e-7, 0, 2e-7])
-def test_a_plateau_is_one_peak_however_it_rounds(error):
-    maps = torch.zeros(1, 1, 9, 9)
-    maps[..., 2, 2], maps[..., 6, 5], maps[..., 6, 6] = 1, 0.5, 0.5 + error
-    torch.testing.assert_close(itti_koch.normalise(maps, torch.tensor(True)), maps * (1 - 0.5) ** 2)
+@pytest.fixture
+def normalise(backend):
+    """The operator N, on one (rows, columns) map."""
+    if backend == "library":
+        return lambda one: itti_koch.normalise(one[None, None], torch.tensor(True))[0, 0]
+    from gpubof.ops.itti_koch.cpu import _normalised_sum
+
+    return lambda one: torch.from_numpy(_normalised_sum(one[None].numpy()))
 
 
-def test_normalisation_promotes_a_lone_peak():
-    maps = torch.zeros(1, 3, 9, 9)
-    maps[0, :, 2, 2] = 8
-    maps[0, 1, 6, 6], maps[0, 1, 0, 8] = 4, 2
-    maps[0, 2, 6, 6] = 8
-    gains = torch.tensor([1, (1 - (0.5 + 0.25) / 2) ** 2, 0]).view(3, 1, 1)
-    torch.testing.assert_close(itti_koch.normalise(maps, torch.tensor(True)), maps / 8 * gains)
+@pytest.mark.parametrize(
+    ("others", "mean"),
+    [
+        ({}, 0),
+        ({(6, 6): 4, (0, 7): 2}, (0.5 + 0.25) / 2),
+        ({(6, 6): 8}, 1),
+        ({(6, 6): 4, (0, 7): 0.7}, 0.5),  # too low to count
+        ({(4, 7): 4, (5, 0): 2}, (0.5 + 0.25) / 2),  # neighbours in memory, but not in the map
+        ({(4, 7): 2, (5, 0): 4}, (0.5 + 0.25) / 2),
+        *(({(6, 5): 4, (6, 6): 4 + error}, 0.5) for error in (-2e-6, 0, 2e-6)),  # one plateau
+    ],
+)
+def test_normalisation_weighs_a_map_by_its_other_peaks(others, mean, normalise):
+    one = torch.zeros(8, 8)
+    for place, height in {(2, 2): 8, **others}.items():
+        one[place] = height
+    torch.testing.assert_close(normalise(one + 3), one / 8 * (1 - mean) ** 2)
 
 
 @pytest.mark.parametrize("shape", [(12, 16), (7, 3), (1, 1)])

@@ -103,6 +103,7 @@ def test_random_like_a_rule_matches_its_counts_but_not_its_points(device):
     assert not torch.equal(control.positions, theirs.positions)
 
 
+@pytest.mark.slow
 def test_random_like_a_rule_from_the_command_line(folder, tmp_path):
     rule = ["selection=saliency", "selection.keep=0.25"]
     control = ["selection=random", "+selection@selection.like=saliency", "selection.like.keep=0.25"]
