@@ -1,6 +1,7 @@
 """The two saliency models, and selection by them."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -193,7 +194,7 @@ def test_a_batch_without_colour_is_read_as_grey(model, device, backend):
 def normalise(backend):
     """The operator N, on one (rows, columns) map."""
     if backend == "library":
-        return lambda one: itti_koch.normalise(one[None, None], torch.tensor(True))[0, 0]
+        return lambda one: itti_koch.normalise(one[None, None])[0, 0]
     from gpubof.ops.itti_koch.cpu import _normalised_sum
 
     return lambda one: torch.from_numpy(_normalised_sum(one[None].numpy()))
@@ -252,6 +253,17 @@ def test_points_in_the_most_salient_area_are_kept(keep, device, backend):
         expected.append(brighter < max(1, int(keep * grey.size)))
     assert kept.counts.tolist() == [mask.sum() for mask in expected]
     assert torch.equal(kept.positions.cpu(), features.positions.cpu()[np.concatenate(expected)])
+
+
+def test_the_cut_is_exact_and_a_point_outside_takes_the_nearest_pixel(device, backend):
+    grey = np.random.default_rng(0).permutation(240).astype(np.uint8).reshape(15, 16)
+    y, x = np.mgrid[-2:17, -2:18].reshape(2, -1)
+    places = np.column_stack([x, y])
+    inside = Features.of([places * 1.0], [places.clip(0, 14)], [grey.shape])
+    features = replace(inside, positions=torch.from_numpy(places).float()).to(device)
+    rule = Saliency(Brightness(), 0.25)
+    kept = rule.select(features, Images.of([grey]).to(device), Context(backend))
+    assert kept.positions.tolist() == places[np.pad(grey, 2, "edge").ravel() >= 180].tolist()
 
 
 def test_a_map_with_nan_is_refused(device, backend):

@@ -13,6 +13,7 @@ import gpubof
 from gpubof import IKS, Chain, Features, Images, Random, Saliency, Strongest, Supervised, UserError
 from gpubof.cli.settings import build_model, compose
 from gpubof.core.ragged import shuffled
+from gpubof.ops.common.ranking import best_of_each
 
 
 def scattered(counts, seed=0, spread=100.0):
@@ -77,6 +78,13 @@ def test_empty_blocks_give_their_places_to_the_next_strongest(device):
     features = Features.of([places * 1.0], [places], [(99, 99)], None, [strengths]).to(device)
     kept = Strongest(0.5).select(features)
     assert kept.positions.tolist() == [[1, 1], [1, 2], [3, 3], [90, 90]]
+
+
+def test_ranking_ties_go_to_the_earlier_point_even_between_signed_zeros(device):
+    scores = torch.tensor([-0.0, 0.0, -2.0, 1.0, -1.0, 5.0, 5.0], device=device)
+    owners = torch.tensor([0, 0, 0, 0, 0, 2, 2], device=device)
+    assert best_of_each(scores, owners, None).tolist() == [3, 0, 1, 4, 2, 5, 6]
+    assert best_of_each(scores, owners, 1).tolist() == [3, 5]
 
 
 def test_random_is_uniform_and_follows_the_seed():

@@ -36,20 +36,19 @@ def maps(images: Images) -> list[torch.Tensor]:
     return maps_by_stacks(_saliency, images, footprints)
 
 
-def normalise(maps: torch.Tensor, inside: torch.Tensor) -> torch.Tensor:
+def normalise(maps: torch.Tensor) -> torch.Tensor:
     """The operator N: each map scaled to 0..1, times (1 − the mean of its other local maxima)².
 
-    `inside` is false in the padding, where no maximum is counted.
+    A plateau counts as one maximum, so padding that repeats an edge adds none.
     """
     low, high = maps.amin((2, 3), keepdim=True), maps.amax((2, 3), keepdim=True)
     maps = (maps - low).mul_(torch.where(high - low > FAINT, 1 / (high - low), 0))
-    unpadded = maps * inside
-    around = pad(unpadded, (1, 1, 1, 1))
+    around = pad(maps, (1, 1, 1, 1))
     threes = around[..., :-2].maximum(around[..., 1:-1]).maximum(around[..., 2:])
     earlier = threes[..., :-2, :].maximum(around[..., 1:-1, :-2]).clamp_(min=LEAST_PEAK)
     later = threes[..., 2:, :].maximum(around[..., 1:-1, 2:])
     # A peak must exceed the neighbours before it, so that a plateau counts once, however it rounds.
-    peaks = unpadded.ge_(earlier.add_(TIE).clamp_(min=later.sub_(TIE)))
+    peaks = maps.clone().ge_(earlier.add_(TIE).clamp_(min=later.sub_(TIE)))
     others = (peaks.sum((2, 3), keepdim=True) - 1).clamp_(min=1)
     mean = (peaks.mul_(maps).sum((2, 3), keepdim=True) - 1).clamp_(min=0) / others
     return maps.mul_((1 - mean).square_())
@@ -62,7 +61,6 @@ class _Level:
         self.shapes = shapes
         y, x = (torch.arange(side, device=device) for side in shapes.max(0).tolist())
         bottom, right = upload(shapes - 1, device).T[..., None, None, None]
-        self.inside = (y[:, None] <= bottom) & (x <= right)
         self._nearest = (y[:, None].minimum(bottom) * len(x) + x.minimum(right)).flatten(2)
 
     def repeat_edges(self, maps: torch.Tensor) -> torch.Tensor:
@@ -84,7 +82,7 @@ def _saliency(stack: torch.Tensor, sizes: np.ndarray) -> torch.Tensor:
     def feature_maps(centre: int, surround: int) -> torch.Tensor:
         level = levels[centre]
         enlarged = _resized(pyramid[surround], levels[surround].shapes, level.shapes)
-        return _normalised_contrast(pyramid[centre] - level.repeat_edges(enlarged), level.inside)
+        return _normalised_contrast(pyramid[centre] - level.repeat_edges(enlarged))
 
     def across_gaps(centre: int) -> torch.Tensor:
         return reduce(torch.add, (feature_maps(centre, centre + gap) for gap in GAPS))
@@ -92,14 +90,13 @@ def _saliency(stack: torch.Tensor, sizes: np.ndarray) -> torch.Tensor:
     total = across_gaps(CENTRES[0])
     for centre in CENTRES[1:]:
         total = levels[centre].repeat_edges(_halved(total)) + across_gaps(centre)
-    level = levels[CENTRES[-1]]
     intensity, colour, orientation = total.split([1, 2, 4], 1)
-    conspicuity = intensity, colour.sum(1, True), normalise(orientation, level.inside).sum(1, True)
-    saliency = normalise(torch.cat(conspicuity, 1), level.inside).mean(1, keepdim=True)
-    return _resized(saliency, level.shapes, sizes)[:, 0]
+    conspicuity = intensity, colour.sum(1, True), normalise(orientation).sum(1, True)
+    saliency = normalise(torch.cat(conspicuity, 1)).mean(1, keepdim=True)
+    return _resized(saliency, levels[CENTRES[-1]].shapes, sizes)[:, 0]
 
 
-def _normalised_contrast(contrast: torch.Tensor, inside: torch.Tensor) -> torch.Tensor:
+def _normalised_contrast(contrast: torch.Tensor) -> torch.Tensor:
     """N of each channel's contrast, with the two signs of intensity and colour apart.
 
     With absolute values, a red item among green ones would not stand out. The weaker sign is often
@@ -109,8 +106,8 @@ def _normalised_contrast(contrast: torch.Tensor, inside: torch.Tensor) -> torch.
     signs = torch.cat([signed, -signed], 1).relu_()
     heights = signs.amax((2, 3), keepdim=True)
     shares = heights / heights.maximum(heights.roll(3, 1)).clamp_(min=FAINT)
-    positive, negative = normalise(signs, inside).mul_(shares.square_()).chunk(2, 1)
-    return torch.cat([positive + negative, normalise(orientations.abs(), inside)], 1)
+    positive, negative = normalise(signs).mul_(shares.square_()).chunk(2, 1)
+    return torch.cat([positive + negative, normalise(orientations.abs())], 1)
 
 
 def _channels(rgb: torch.Tensor) -> torch.Tensor:
