@@ -53,15 +53,12 @@ class TwoStepPCA(SaliencyModel):
 
     Examples
     --------
-    >>> import gpubof
-    >>> rgb = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)
-    >>> training = gpubof.BagOfFeatures(selection=gpubof.Saliency()).batches([rgb])
-    >>> model = TwoStepPCA(patch=3, components=4).fit(training)
-    >>> tuple(model.basis_.shape)
+    >>> from gpubof import BagOfFeatures, Saliency, Vocabulary
+    >>> rgb = np.random.default_rng(0).integers(0, 256, (50, 60, 3), dtype=np.uint8)
+    >>> rule = Saliency(TwoStepPCA(patch=3, components=4))
+    >>> model = BagOfFeatures(selection=rule, vocabulary=Vocabulary(2), backend="library")
+    >>> tuple(model.fit([rgb]).selection_.model_.basis_.shape)
     (4, 3, 3, 3)
-    >>> images = Images.of([rgb[..., 1]], [rgb])
-    >>> tuple(model.maps(images, Context(backend="library"))[0].shape)
-    (30, 40)
     """
 
     mean_: torch.Tensor

@@ -29,12 +29,13 @@ class FlatRandom(Selection):
 
     Examples
     --------
-    >>> import gpubof
     >>> import numpy as np
+    >>> from gpubof import BagOfFeatures, Vocabulary
     >>> positions = np.array([[x, 0] for x in range(8)])
     >>> features = Features.of([np.eye(8)], [positions], [(1, 8)])
-    >>> training = gpubof.BagOfFeatures().batches(features)
-    >>> FlatRandom(like=Random(keep=0.25)).fit(training).keep_
+    >>> rule = FlatRandom(like=Random(keep=0.25))
+    >>> model = BagOfFeatures(selection=rule, vocabulary=Vocabulary(2), backend="library")
+    >>> model.fit(features).selection_.keep_
     0.25
     """
 
