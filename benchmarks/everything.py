@@ -3,13 +3,13 @@
     python benchmarks/everything.py CALTECH101 [--only SECTION ...] [--quick]
 
 It needs the `bench` extra and Debian's libvlfeat1, and about 25 minutes of two idle cores. A missed
-target is marked and listed. The status is 1 only if a section fails or two answers differ.
+target is marked and listed. The status is 1 only if something fails, two answers differ or a count
+is over its budget.
 """
 
 import argparse
 import sys
 import tempfile
-import traceback
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -22,7 +22,7 @@ from page import Page
 # Modules with a `run(inputs, page)`, imported only if wanted, since each needs its own peers.
 ON_CPU = (
     *("main_job", "extractors", "saliency", "selection", "words", "encoders", "classifiers"),
-    *("pipelines", "commands", "latency", "growth"),
+    *("pipelines", "commands", "latency", "growth", "launches"),
 )
 
 
@@ -54,20 +54,18 @@ def main(arguments: list[str] | None = None) -> int:
     sections = options.pop("only")
     use_best_blas()
     page.text(f"{describe_machine()}.{' A smoke run: its figures mean little.' * options['quick']}")
-    page.text(
-        """A cell such as `1 ms / 3 ms = 3×` is gpubof's time for the whole input, the fastest
-        peer's at equal settings and threads, and their ratio, whose target is 2× unless stated. ≈
-        marks a time scaled up from a part. Calls are warm, and short ones are medians."""
-    )
+    if set(sections) - {"launches", "gpu"}:
+        page.text(
+            """A cell such as `1 ms / 3 ms = 3×` is gpubof's time for the whole input, the fastest
+            peer's at equal settings and threads, and their ratio, whose target is 2× unless stated.
+            ≈ marks a time scaled up from a part. Calls are warm, and short ones are medians."""
+        )
     with tempfile.TemporaryDirectory() as scratch:
         inputs = Inputs(scratch=Path(scratch), **options)
         for name in sections:
-            try:
+            with page.attempt(name):
                 took = once(partial(import_module(name).run, inputs, page)).seconds
                 print(f"[{name}: {took:.0f} s]", file=sys.stderr)
-            except Exception as error:  # the other sections are still worth their time
-                traceback.print_exc()
-                page.faults.append(f"{name} failed: {type(error).__name__}")
     page.close()
     return 1 if page.faults else 0
 

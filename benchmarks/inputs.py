@@ -1,12 +1,12 @@
 """What the benchmarks run on: the user's options, and pictures made from their folder."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -19,6 +19,19 @@ Size = TypeVar("Size")
 CLASSIC = Path(__file__).with_name("classic.py")
 SMALL = 64  # pixels
 _TILE, _SHEET = 200, 1024
+
+
+class Split(NamedTuple):
+    train: list[Path]
+    test: list[Path]
+
+
+def label_of(file: Path) -> str:
+    return file.parent.name
+
+
+def spread(files: Sequence[Path], count: int) -> list[Path]:
+    return [files[index * len(files) // count] for index in range(count)]
 
 
 @dataclass(frozen=True)
@@ -40,19 +53,25 @@ class Inputs:
 
     def paths(self, count: int) -> list[Path]:
         """Pictures spread evenly over the folder, repeated if it has too few."""
-        files = [file for members in self.classes for file in members]
-        return [files[index * len(files) // count] for index in range(count)]
+        return spread([file for members in self.classes for file in members], count)
+
+    def split(self, train: int) -> Split:
+        """The first `train` pictures of each class, and the rest."""
+        return Split(
+            [file for members in self.classes for file in members[:train]],
+            [file for members in self.classes for file in members[train:]],
+        )
 
     def images(self, count: int, side: int | None = None) -> Images:
         """Squares of that side, or else as the pipeline sees them: at most 300 px."""
-        return _images([_picture(path, side) for path in self.paths(count)])
+        return as_images([_picture(path, side) for path in self.paths(count)])
 
     def mosaic(self, rows: int, columns: int) -> Images:
         """One large picture, of that many different small ones."""
         whole = Image.new("RGB", (columns * _TILE, rows * _TILE))
         for index, path in enumerate(self.paths(rows * columns)):
             whole.paste(_picture(path, _TILE), (index % columns * _TILE, index // columns * _TILE))
-        return _images([whole])
+        return as_images([whole])
 
     @cached_property
     def three_sizes(self) -> dict[str, Images]:
@@ -123,7 +142,7 @@ def _picture(path: Path, side: int | None) -> Image.Image:
     return picture
 
 
-def _images(pictures: list[Image.Image]) -> Images:
+def as_images(pictures: list[Image.Image]) -> Images:
     return Images.of([np.array(p.convert("L")) for p in pictures], [np.array(p) for p in pictures])
 
 

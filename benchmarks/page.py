@@ -1,7 +1,9 @@
 """The benchmarks' output: Markdown, printed line by line, with a tally of missed targets."""
 
 import textwrap
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from harness import Race
 
@@ -20,7 +22,7 @@ def times(ratio: float) -> str:
 class Page:
     def __init__(self) -> None:
         self.missed: list[str] = []
-        self.faults: list[str] = []  # answers that differ, and sections that failed
+        self.faults: list[str] = []  # answers that differ, budgets passed, and whatever failed
         self._columns: tuple[str, ...] = ()
 
     def heading(self, title: str) -> None:
@@ -46,6 +48,22 @@ class Page:
             return figure
         self.missed.append(f"{what}: {figure}, for a target of {target}")
         return f"**{figure}, missed**"
+
+    def budgeted(self, what: str, figure: str, met: bool, budget: str) -> str:
+        """As `judged`, for a count. Counts do not vary between runs, so a miss is a fault."""
+        if met:
+            return figure
+        self.faults.append(f"{what}: {figure}, for a budget of {budget}")
+        return f"**{figure}, over budget**"
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """Note an error in the block and go on, since the rest is still worth its time."""
+        try:
+            yield
+        except Exception as error:
+            traceback.print_exc()
+            self.faults.append(f"{what} failed: {type(error).__name__}")
 
     def checked(self, what: str, agree: bool) -> str:
         """What to append to a cell."""

@@ -13,8 +13,9 @@ neither cuBLAS, cuDNN nor Triton. It is a pytest plugin, `pytest -p pretend_cuda
 
 from pretend_cuda import device, kernels, verdicts
 from pretend_cuda.counts import Cost, Counts, counting, uncounted
+from pretend_cuda.kernels import with_shortcuts
 
-__all__ = ["Cost", "Counts", "counting", "uncounted"]
+__all__ = ["Cost", "Counts", "counting", "uncounted", "with_shortcuts"]
 
 # On import, since conftest.py looks for a GPU before any hook runs.
 kernels.install()

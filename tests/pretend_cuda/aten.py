@@ -9,12 +9,13 @@ from functools import cache
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from pretend_cuda import hollow
 from pretend_cuda.counts import Cost, is_counting, record
 
 _Key = torch._C.DispatchKey
 _ALLOCATIONS = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
-    *("resize_", "resize_as_", "set_"),
+    *("resize_", "resize_as_", "set_", "_unsafe_view"),
 }
 # Operations that read something back, beside those that torch tags so, and how many times.
 _READ_BACK = {"bincount": 2, "_linalg_svd": 2, "linalg_pinv": 2, "linalg_lstsq": 2} | dict.fromkeys(
@@ -27,6 +28,7 @@ _READ_BACK = {"bincount": 2, "_linalg_svd": 2, "linalg_pinv": 2, "linalg_lstsq":
 )
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _WHOLE = {"convolution", "_convolution", "copy_", *_INDEXING, *_READ_BACK}  # never decomposed
+_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
 _TENSORS_PER_CAT = 64
 
 
@@ -46,7 +48,7 @@ def is_mask(index):
 
 def run_on_device(function, *arguments, **options):
     """Call a torch function, and record its cost."""
-    if not is_counting():
+    if not (is_counting() or "out_dtype" in options):
         return function(*arguments, **options)
     with _Meter() as meter:
         result = function(*arguments, **options)
@@ -83,10 +85,20 @@ def _syncs(operation, arguments, options):
     return _READ_BACK.get(name, int(bool(tags.intersection(operation.tags))))
 
 
+def _widening_product(operation, arguments, options):
+    """A product with `out_dtype`, which a CPU lacks."""
+    *factors, dtype = arguments
+    wide = [hollow.run(torch.ops.aten._to_copy.default, [x], {"dtype": dtype}) for x in factors]
+    return hollow.run(operation.overloadpacket.default, wide, options)
+
+
+def _is_free(operation):
+    is_view = operation.is_view or torch.Tag.inplace_view in operation.tags
+    return is_view or operation._opname in _ALLOCATIONS
+
+
 def _computes(operation, inputs, outputs):
-    if operation._opname in _ALLOCATIONS or torch.Tag.inplace_view in operation.tags:
-        return False
-    if operation.is_view:
+    if _is_free(operation):
         return False
     if operation._schema.is_mutable:
         return True
@@ -111,16 +123,20 @@ class _Meter(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         name, options, before = operation._opname, options or {}, self.cost
-        if key := _composite_key(operation):
+        inputs = list(tensors_in([*arguments, *options.values()]))
+        syncs = _syncs(operation, arguments, options)
+        if name in _PRODUCTS and operation._overloadname == "dtype":
+            result = _widening_product(operation, arguments, options)
+        elif key := _composite_key(operation):
             with self:
                 result = operation._op_dk(key, *arguments, **options)
             if self.cost != before:
                 return result
+        elif _is_free(operation):
+            return operation(*arguments, **options)
         else:
-            result = operation(*arguments, **options)
-        inputs = list(tensors_in([*arguments, *options.values()]))
+            result = hollow.run(operation, arguments, options, reads_back=syncs > 0)
         outputs = list(tensors_in(result))
-        syncs = _syncs(operation, arguments, options)
         if syncs or _computes(operation, inputs, outputs):
             self.cost += Cost(
                 launches=_launches(name, inputs) + (syncs if name in _INDEXING else 0),

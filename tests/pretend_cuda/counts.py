@@ -37,6 +37,10 @@ class Counts:
     def total(self):
         return sum(self.lines.values(), Cost())
 
+    def add(self, other, times=1):
+        for line, cost in other.lines.items():
+            self.lines[line] += cost * times
+
     def breakdown(self, by="launches", most=25):
         """A table of the total and the lines with most of one field of `Cost`."""
         lines = sorted(self.lines.items(), key=lambda item: -getattr(item[1], by))[:most]
@@ -51,6 +55,7 @@ class Counts:
 
 class _Thread(threading.local):
     paused = False
+    held = None  # records that may yet be dropped
 
 
 _open, _lock, _thread = [], threading.Lock(), _Thread()
@@ -76,6 +81,18 @@ def uncounted():
         _thread.paused = before
 
 
+@contextmanager
+def provisionally():
+    """Count what this thread does in the block only if it ends without an error."""
+    _thread.held = held = []
+    try:
+        yield
+    finally:
+        _thread.held = None
+    for entry in held:
+        _enter(*entry)
+
+
 def is_counting():
     return bool(_open) and not _thread.paused
 
@@ -83,7 +100,13 @@ def is_counting():
 def record(cost, operations=()):
     if not is_counting():
         return
-    line = _source_line()
+    if _thread.held is None:
+        _enter(_source_line(), cost, operations)
+    else:
+        _thread.held.append((_source_line(), cost, operations))
+
+
+def _enter(line, cost, operations):
     with _lock:
         for counts in _open:
             counts.lines[line] += cost

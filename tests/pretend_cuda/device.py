@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from pretend_cuda.aten import is_mask, run_on_device, tensors_in
 from pretend_cuda.counts import Cost, record
+from pretend_cuda.hollow import require_values
 
 CUDA, MEMORY = torch.device("cuda", 0), 80 << 30
 PROPERTIES = {"device": CUDA, "is_cuda": True, "is_cpu": False}
@@ -39,8 +40,13 @@ def kind_of(device):
     )
 
 
-def copied(size, up, blocking=True):
-    record(Cost(launches=1, syncs=int(blocking), uploaded=size * up, downloaded=size * (not up)))
+def upload(size, blocking=True):
+    record(Cost(launches=1, syncs=int(blocking), uploaded=size))
+
+
+def download(tensor, blocking=True):
+    require_values(tensor)
+    record(Cost(launches=1, syncs=int(blocking), downloaded=tensor.nbytes))
 
 
 def move(name, tensor, arguments, options):
@@ -61,7 +67,10 @@ def move(name, tensor, arguments, options):
     moved = tensor.to(tensor.device, *rest, **options)
     if gpu != on_gpu(tensor):
         blocking = not options.get("non_blocking", any(item is True for item in rest[:2]))
-        copied(max(tensor.nbytes, moved.nbytes), gpu, blocking)
+        if gpu:
+            upload(max(tensor.nbytes, moved.nbytes), blocking)
+        else:
+            download(tensor, blocking)
         if moved is not tensor or not tensor.is_contiguous():  # converted or packed on the device
             record(Cost(launches=1, float64=moved.nbytes * gpu * (moved.dtype == torch.float64)))
         moved = tensor.clone() if moved is tensor else moved
@@ -71,7 +80,10 @@ def move(name, tensor, arguments, options):
 def copy_into(target, source, non_blocking=False):
     if on_gpu(target) == on_gpu(source):
         return run_on_device(target.copy_, source)
-    copied(target.nbytes, on_gpu(target), not non_blocking)
+    if on_gpu(target):
+        upload(target.nbytes, not non_blocking)
+    else:
+        download(source, not non_blocking)
     return target.copy_(source)
 
 
@@ -84,11 +96,11 @@ def from_data(function, name, arguments, options, kind):
         options = {"dtype": options.get("dtype"), "copy": name in ("tensor", "new_tensor")}
         return move(kind, data, (), options)
     for scalar in filter(on_gpu, tensors_in(data)):
-        copied(scalar.nbytes, up=False)
+        download(scalar)
     result = function(*arguments, **options | {"device": "cpu"})
     if kind == "cpu":
         return result
-    copied(result.nbytes, up=True)
+    upload(result.nbytes)
     return marked(result.clone())
 
 
@@ -100,7 +112,7 @@ def index(function, tensor, key, *value):
         assert not source.ndim or on_gpu(source) == on_gpu(tensor), "an indexed write mixes devices"
     if not on_gpu(tensor):
         for source in filter(on_gpu, [*indices, *value]):
-            copied(source.nbytes, up=False)
+            download(source)
         return function(tensor, key, *value)
     arrays = [
         part if isinstance(part, torch.Tensor) else torch.as_tensor(part)
@@ -110,16 +122,16 @@ def index(function, tensor, key, *value):
     arrays = [array for array in arrays if array.ndim]
     for array in arrays:
         if not on_gpu(array):
-            copied(array.nbytes, up=True)
+            upload(array.nbytes)
     if value and not on_gpu(value[0]):
         size = getattr(value[0], "nbytes", tensor.element_size())
         if np.ndim(value[0]):
-            copied(size, up=True)
+            upload(size)
         elif len(arrays) == 1 and is_mask(arrays[0]):  # torch makes this a `masked_fill_`
             record(Cost(launches=1), [("masked_fill_", tensor.dtype)])
             return function(tensor, key, *value)
         elif arrays or not tensor[key].ndim:  # a scalar is copied, unless it fills a slice
-            copied(size, up=True)
+            upload(size)
     return marked(run_on_device(function, tensor, key, *value))
 
 
@@ -154,15 +166,13 @@ class PretendCuda(TorchFunctionMode):
         if name in ("numpy", "__array__") and not options.get("force"):
             raise TypeError("a CUDA tensor cannot become an array")
         if name in TO_PYTHON:
-            copied(arguments[0].nbytes, up=False)
+            download(arguments[0])
             return function(*arguments, **options)
         if gpu:
             assert name in MAY_MIX or all(on_gpu(t) or not t.ndim for t in inputs), (
                 f"{name} mixes devices"
             )
             assert name not in PRODUCTS or inputs[0].is_floating_point(), f"{name} of integers"
-        if options.pop("out_dtype", None):  # a CPU has no such product
-            arguments = [argument.float() for argument in arguments]
         if kind not in (None, "cuda"):
             return function(*arguments, **options)
         if kind == "cuda" or name.startswith("new_"):
