@@ -11,7 +11,7 @@ import math
 import random
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from harness import batch_sizes
 from inputs import Split, as_images, label_of, spread
 from launches import BACKENDS, FEW, MANY, Summary
 from PIL import Image
@@ -40,15 +41,7 @@ def _summary(counts: Counts) -> Summary:
 
 def images_in_a_batch(files: Sequence[Path]) -> int:
     """A little under the usual number, so that a sample of so many is one batch."""
-    sizes = []
-
-    class Probe(DenseSIFT):
-        def fit(self, training: Batches, context: Context) -> None:
-            sizes.extend(training.map(len))
-            raise InterruptedError
-
-    with suppress(InterruptedError):
-        BagOfFeatures(Probe(), device="cuda").fit(random.Random(0).sample(files, len(files)))
+    sizes = batch_sizes(random.Random(0).sample(files, len(files)), "cuda")
     return int(0.95 * np.median(sizes[:-1])) if len(sizes) > 1 else len(files)
 
 

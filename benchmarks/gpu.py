@@ -1,128 +1,101 @@
-"""Each hot operation and the whole run on a GPU, `fused` beside `library`."""
+"""Check, tune and time gpubof on a GPU, within eight minutes.
 
+Every row is a process of its own with a time limit, so that a crash or a hang costs only that row.
+"""
+
+import json
+import sys
+import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from harness import Race, gpubof_run, race, timed
+from harness import run_within
 from inputs import Inputs
-from main_job import job
-from page import Page
+from page import TARGET, Page, spell, times
 
-from gpubof import IKS, BagOfFeatures, Context, DenseSIFT, Features, Images
-from gpubof.core.ragged import shuffled
-from gpubof.data.sources.inputs import Pictures
-from gpubof.data.workers import decoding_processes
-from gpubof.ops.common.distances import prepared, scores
-from gpubof.ops.iterative_selection.reference import settle
-from gpubof.runtime.threads import allowed_cores, slices, thread_map
+from gpubof.runtime.threads import allowed_cores
 
-DEVICE, THRESHOLD, ONE_SIDE = "cuda", 0.6, 260
+_MEASURE = Path(__file__).with_name("gpu_measures.py")
+DOCTOR_SECONDS = 170
 
 
-def measured_peaks() -> tuple[float, float]:
-    """Bytes a second of a large copy, and operations a second of a large half-precision product."""
-    block = torch.randint(0, 255, (1 << 29,), dtype=torch.uint8, device=DEVICE)
-    target, square = torch.empty_like(block), torch.randn(8192, 8192, device=DEVICE).half()
-    return (
-        2 * len(block) / timed(lambda: target.copy_(block)).seconds,
-        2 * 8192**3 / timed(lambda: square @ square).seconds,
-    )
+class Row(NamedTuple):
+    name: str
+    seconds: float  # its share of the time; it may also use what the rows before it have left
+    measure: tuple[str, ...]  # a function of gpu_measures.py, and its arguments
+    cells: Callable[..., tuple[str, str]]  # (page, name, **figures) -> the figure and the target
 
 
-def iks_by_full_masks(features: Features, together: int = 16) -> torch.Tensor:
-    """The plain way in torch, for images of one size: every pairwise distance at once."""
-    order = shuffled(features.offsets, len(features.descriptors), 0).view(len(features), -1)
-    kept = torch.zeros(order.numel(), dtype=torch.bool, device=DEVICE)
-    for points in order.split(together):
-        values, norms = prepared(features.descriptors[points], torch.float64)
-        near = (
-            scores(values, values, norms) <= ((THRESHOLD * features.unit) ** 2 - norms)[..., None]
-        )
-        kept[points] = settle(near.triu_(1), torch.ones_like(points, dtype=torch.bool))
-    return kept
+def _rate(least: float, unit: str, page: Page, name: str, rate: float) -> tuple[str, str]:
+    target = f"{least:,.0f} {unit}/s"
+    return page.judged(name, f"{rate:,.0f} {unit}/s", rate >= least, target), target
 
 
-def backends(work: Callable[[str], torch.Tensor], floor: float, slack: float = 0) -> Race:
-    """`floor` is the time at the device's peak, and `slack` the share that may differ."""
-
-    def agree(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
-        return ours.shape == theirs.shape and bool(
-            (ours.float() - theirs).abs_().sum() <= slack * theirs.float().abs().sum()
-        )
-
-    done = race(partial(work, "fused"), {"`library`": timed(partial(work, "library"))}, agree)
-    return done._replace(note=f"{floor / done.ours:.0%} of peak")
+def _job(most: float | None, page: Page, name: str, seconds: float, note: str) -> tuple[str, str]:
+    target = f"{most:g} s" if most else ""
+    figure = page.judged(name, f"{seconds:.1f} s", not most or seconds <= most, target)
+    return f"{figure} ({note})", target
 
 
-def operations(model: BagOfFeatures, images: Images, peaks: tuple[float, float]) -> dict[str, Race]:
-    (bandwidth, half_rate), features = peaks, DenseSIFT().extract(images)
-    points, words = len(features.descriptors), model.vocabulary_
-    describing = (len(images.pixels) + 140 * points) / bandwidth
-    assigning = 2 * points * words.words_.numel() / (2 * half_rate)  # int8 has twice the rate
-    pooling = 4 * len(images) * model.vector_length / bandwidth
-
-    def describe(backend: str) -> torch.Tensor:
-        return DenseSIFT().extract(images, Context(backend)).descriptors
-
-    def assign(backend: str) -> torch.Tensor:
-        return words.nearest(features.descriptors, 1, Context(backend))[0]
-
-    def select(backend: str) -> torch.Tensor:
-        return IKS(THRESHOLD).select(features, None, Context(backend)).positions
-
-    def encode(backend: str) -> torch.Tensor:
-        return model.set_params(backend=backend).encode(images)
-
-    races = {
-        "dense SIFT": backends(describe, describing, 1e-4),
-        "nearest word": backends(assign, assigning),
-        "IKS": backends(select, 128 * points / bandwidth),
-        "pixels to histograms": backends(encode, describing + assigning + pooling, 1e-3),
-    }
-    if len(np.unique(images.sizes, axis=0)) == 1:
-        masks = timed(lambda: features.keep(iks_by_full_masks(features)).positions)
-        races["IKS, beside all distances at once"] = race(
-            partial(select, "fused"), {"torch": masks}, torch.equal
-        )
-    return races
+def _speed_up(page: Page, name: str, fused: float, library: float, agree: bool) -> tuple[str, str]:
+    ratio = page.ratio(name, fused, library) + page.checked(name, agree)
+    return f"{spell(fused)} / {spell(library)} = {ratio}", times(TARGET)
 
 
-def decoding(pictures: Pictures, count: int) -> Race:
-    def decode(source: Pictures) -> list[int]:
-        return thread_map(lambda span: len(source.reader(span)()), slices(count, 23))
+OPERATIONS = {
+    "sift": "dense SIFT",
+    "resize": "resizing",
+    "word_search": "nearest word",
+    "iterative_selection": "IKS",
+    "residuals": "VLAD's sums",
+    "gram": "χ² Gram matrix",
+}
+_FILES_A_SECOND = 10_000 * min(1, allowed_cores() / 16)
+ROWS = [
+    Row("Caltech-101, from start to exit", 50, ("job",), partial(_job, 6)),
+    Row("a warm `encode`, on the device", 25, ("encode",), partial(_rate, 300_000, "images")),
+    Row("`experiment=accurate`", 50, ("job", "experiment=accurate"), partial(_job, 10)),
+    Row("reading JPEG files", 20, ("decode",), partial(_rate, _FILES_A_SECOND, "files")),
+    *(
+        Row(f"{title}, fused / library", 18, ("operation", name), _speed_up)
+        for name, title in OPERATIONS.items()
+    ),
+    Row("Caltech-101 with `backend=library`", 35, ("job", "backend=library"), partial(_job, None)),
+]
 
-    apart = replace(pictures, processes=allowed_cores())
-    return race(partial(decode, apart), {"threads": partial(decode, pictures)}, list.__eq__)
+
+def _measure(row: Row, inputs: Inputs, device: str, seconds: float) -> dict[str, Any]:
+    arguments = _MEASURE, inputs.data, inputs.scratch, int(inputs.quick), device, *row.measure
+    done = run_within(seconds, *arguments)
+    done.check_returncode()
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def run(inputs: Inputs, page: Page) -> None:
-    count, peaks = inputs.size(2048, 16), measured_peaks()
-    page.heading("CUDA")
-    page.text(
-        f"""The measured peaks are {peaks[0] / 1e12:.2f} TB/s, and {peaks[1] / 1e12:.0f} TFLOP/s in
-        float16. `library` is at its best on images of one size, so those are timed too."""
-    )
-    page.table("`fused`", "peer", f"{count:,} images of mixed sizes", "of one size")
-    sets = [inputs.images(count, side) for side in (None, ONE_SIDE)]
-    sets = [replace(images, colour=None).to(DEVICE) for images in sets]
-    model = BagOfFeatures(device=DEVICE).fit(sets[0])
-    mixed, alike = (operations(model, images, peaks) for images in sets)
-    for name, done in alike.items():
-        page.races(name, [mixed.get(name), done])
-    del sets
-    torch.cuda.empty_cache()
-    if decoding_processes(allowed_cores(), count):  # never on few cores or files
-        files = Pictures(inputs.paths(count), 300, colour=False)
-        page.races("decoding in processes", [decoding(files, count), None], target=1)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cpu" and not inputs.quick:
+        raise RuntimeError("torch sees no GPU: `gpubof doctor` says why")
+    slack = inputs.size(1, 5)  # a smoke run may be on a busy CPU, with its kernels yet to compile
+    deadline = time.monotonic() + slack * DOCTOR_SECONDS
+    page.heading("CUDA" if device == "cuda" else "CUDA's rows, on a CPU")
+    with page.attempt("gpubof doctor"):
+        done = run_within(slack * DOCTOR_SECONDS, "-m", "gpubof", "doctor", "--device", device)
+        print(f"\n```text\n{done.stdout.strip()}\n```", flush=True)
+        done.check_returncode()
 
-    page.table("the main job", "process", "warm-up", "stages", "mean per class")
-    for backend in ("fused", "library"):
-        settings = *job(inputs)[1], f"device={DEVICE}", f"backend={backend}"
-        runs = [gpubof_run(*settings) for _ in range(inputs.size(3, 1))]
-        seconds, result, _ = sorted(runs, key=lambda done: done.seconds)[len(runs) // 2]
-        stages = ", ".join(f"{stage} {value:.2f}" for stage, value in result["seconds"].items())
-        figures = f"{seconds:.1f}", f"{result['warm_up_seconds']:.1f}", stages
-        page.row(backend, *figures, f"{result['mean_class_accuracy']:.1%}")
+    page.text(
+        """The targets are for an H100, and that for files is 10,000 a second on 16 cores, or in
+        proportion on fewer. Images are the folder's, in grey and of at most 300 px. A job has
+        nothing cached but compiled kernels. An operation that failed its check runs as `library`."""
+    )
+    page.table("row", "measured", "target")
+    for row in ROWS:
+        deadline += slack * row.seconds
+        cells, started = ("**failed**", ""), time.monotonic()
+        with page.attempt(row.name):
+            cells = row.cells(page, row.name, **_measure(row, inputs, device, deadline - started))
+        page.row(row.name, *cells)
+        print(f"[{row.name}: {time.monotonic() - started:.0f} s]", file=sys.stderr)

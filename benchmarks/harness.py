@@ -2,13 +2,14 @@
 
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from gpubof import BagOfFeatures, Batches, Context, DenseSIFT
 from gpubof.experiment.machine import hardware, versions
 from gpubof.experiment.results import read_result
 from gpubof.runtime.threads import allowed_cores, using_threads
@@ -120,6 +122,20 @@ def process(*arguments: object, **variables: str) -> Timed:
     return Timed(seconds, output, peak / (2**20 if sys.platform == "darwin" else 2**10))
 
 
+def run_within(seconds: float, *arguments: object) -> subprocess.CompletedProcess[str]:
+    """Python, with its output captured. Past the limit, it and its children are killed."""
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as child:
+        try:
+            output = child.communicate(timeout=seconds)[0]
+        except BaseException:
+            os.killpg(child.pid, signal.SIGKILL)
+            raise
+    return subprocess.CompletedProcess(command, child.returncode, output)
+
+
 def gpubof_run(*settings: str, into: Path | None = None, **variables: str) -> Timed:
     """One command, with nothing cached but compiled kernels. The result is its `result.json`.
 
@@ -141,6 +157,20 @@ def script_run(script: Path, *arguments: object) -> Timed:
     """A pipeline without gpubof. The result is the JSON that it printed."""
     done = process(script, *arguments)
     return done._replace(result=json.loads(done.result))
+
+
+def batch_sizes(files: Sequence[Path], device: str) -> list[int]:
+    """Read the files onto the device as a job does, and give each batch's number of images."""
+    sizes = []
+
+    class Reader(DenseSIFT):
+        def fit(self, training: Batches, context: Context) -> None:
+            sizes.extend(training.map(len))
+            raise InterruptedError
+
+    with suppress(InterruptedError):
+        BagOfFeatures(Reader(), device=device).fit(files)
+    return sizes
 
 
 def describe_machine() -> str:

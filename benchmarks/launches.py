@@ -69,7 +69,7 @@ def _count(function: str, *arguments: Any) -> Any:
     sys.path.append(str(_TESTS))
     torch.set_num_threads(1)
     done = once(lambda: getattr(import_module("counted"), function)(*arguments))
-    print(f"[{' '.join(arguments[-1])}: {done.seconds:.0f} s]", file=sys.stderr)
+    print(f"[{function} {' '.join(arguments[-1])}: {done.seconds:.0f} s]", file=sys.stderr)
     return done.result
 
 

@@ -60,6 +60,14 @@ def _like(tensor, device):
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
 
 
+def _on_meta(operation, arguments, options):
+    arguments, options = tree_map_only(
+        torch.Tensor, lambda tensor: _like(tensor, "meta"), (arguments, options)
+    )
+    options |= {"device": torch.device("meta")} if "device" in options else {}
+    return operation(*arguments, **options)
+
+
 def run(operation, arguments, options, reads_back=False):
     """An ATen operation that computes, in full unless arithmetic is being skipped."""
     if _thread.given is None:
@@ -74,16 +82,14 @@ def run(operation, arguments, options, reads_back=False):
         written = [given[item.name] for item in operation._schema.arguments if item.is_write]
         if all(map(_is_scratch, _tensors(written))) and all(map(_is_small, inputs)):
             return operation(*arguments, **options)
+        if "out" in options:  # which may have to be resized
+            options["out"].resize_(_on_meta(operation, arguments, options).shape)
         for tensor in _tensors(written):
             _thread.hollow.add(tensor.untyped_storage())
         return written[0] if len(written) == 1 else tuple(written)
     if all(map(_is_small, inputs)):
         return operation(*arguments, **options)
-    arguments, options = tree_map_only(
-        torch.Tensor, lambda tensor: _like(tensor, "meta"), (arguments, options)
-    )
-    options |= {"device": torch.device("meta")} if "device" in options else {}
-    result = operation(*arguments, **options)
+    result = _on_meta(operation, arguments, options)
     result = tree_map_only(torch.Tensor, lambda tensor: _like(tensor, "cpu"), result)
     for tensor in _tensors(result):
         _thread.hollow.add(tensor.untyped_storage())

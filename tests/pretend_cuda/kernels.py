@@ -73,15 +73,15 @@ class Pair:
         return Pair(counted, supplier, self.hollow) if inspect.ismethod(counted) else counted
 
 
-def public_names(module):
-    """Of the functions and classes that a module defines."""
-    return [
+def _defined_in(module):
+    """The names of its public functions and classes."""
+    return {
         name
         for name, value in vars(module).items()
         if not name.startswith("_")
         and (inspect.isfunction(value) or inspect.isclass(value))
         and value.__module__ == module.__name__
-    ]
+    }
 
 
 def _kernel(operation, name):
@@ -92,7 +92,7 @@ def install():
     KernelInterface.__getitem__ = lambda kernel, grid: _launch
     for file in sorted(Path(gpubof.ops.__file__).parent.glob("*/cuda.py")):
         cuda, reference = (_kernel(file.parent.name, name) for name in ("cuda", "reference"))
-        for name in public_names(cuda):
+        for name in _defined_in(cuda) & _defined_in(reference):
             pair = Pair(getattr(cuda, name), getattr(reference, name))
             _pairs[file.parent.name, name] = pair
             setattr(cuda, name, pair)
