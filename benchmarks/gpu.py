@@ -89,7 +89,7 @@ def run(inputs: Inputs, page: Page) -> None:
     page.text(
         """The targets are for an H100, and that for files is 10,000 a second on 16 cores, or in
         proportion on fewer. Images are the folder's, in grey and of at most 300 px. A job has
-        nothing cached but compiled kernels. An operation that failed its check runs as `library`."""
+        nothing cached but compiled kernels. An operation that failed its check is `library`."""
     )
     page.table("row", "measured", "target")
     for row in ROWS:

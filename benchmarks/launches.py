@@ -83,7 +83,7 @@ def _within(page: Page, what: str, figure: str, met: bool, budget: str, cost: Su
     return page.budgeted(what, figure, met, budget)
 
 
-def _job_row(page: Page, recipe: str, backend: str, cost: Summary) -> None:
+def job_row(page: Page, recipe: str, backend: str, cost: Summary) -> None:
     cells = []
     for field in ("launches", "triton", "syncs"):
         count, most = getattr(cost, field), BUDGETS.get((recipe, backend), {}).get(field)
@@ -96,7 +96,7 @@ def _job_row(page: Page, recipe: str, backend: str, cost: Summary) -> None:
     page.row(recipe, backend, *cells, *map(_megabytes, sizes))
 
 
-def _stage_row(page: Page, name: str, backend: str, few: Summary, many: Summary) -> None:
+def stage_row(page: Page, name: str, backend: str, few: Summary, many: Summary) -> None:
     launches = _within(
         page,
         f"{name}, {backend}, launches",
@@ -141,7 +141,7 @@ def run(inputs: Inputs, page: Page) -> None:
         for recipe, costs in reversed(jobs.items()):
             with page.attempt(recipe):
                 for backend, cost in costs.result().items():
-                    _job_row(page, recipe, backend, cost)
+                    job_row(page, recipe, backend, cost)
 
         page.text(
             f"""Each stage is counted on a batch of {FEW} images and on one of {MANY}, all of
@@ -154,4 +154,4 @@ def run(inputs: Inputs, page: Page) -> None:
                 fused, library = (costs.result()[backend] for backend in BACKENDS)
                 rows = {"both": fused} if fused == library else costs.result()
                 for backend, (few, many) in rows.items():
-                    _stage_row(page, name, backend, few, many)
+                    stage_row(page, name, backend, few, many)
