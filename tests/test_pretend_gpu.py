@@ -36,7 +36,7 @@ PUBLIC_NAMES = {
 def passed_on_pretend_gpu(*arguments):
     """How many tests passed in each file. None may fail."""
     options = "-p", "pretend_cuda", "-v", "--tb=short", "-m", "slow or not slow"
-    done = python("-m", "pytest", *arguments, *options, cwd=REPOSITORY)
+    done = python("-m", "pytest", *arguments, *options, cwd=REPOSITORY, OMP_NUM_THREADS="1")
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-2000:]
     return Counter(re.findall(r"^(\S+?)::.* PASSED", done.stdout, re.M))
 

@@ -26,7 +26,9 @@ from inputs import Inputs
 )
 def test_shortcuts_change_no_count(stages, backend, labelled):
     images, labels = images_of([picture("blobs", seed) for seed in range(12)], "cuda"), labelled[1]
-    model = BagOfFeatures(**stages, vocabulary=Vocabulary(16, iterations=1), backend=backend)
+    model = BagOfFeatures(
+        **stages, vocabulary=Vocabulary(16, iterations=1), backend=backend, threads=1
+    )
     model.fit(images, labels[:12]).predict(images)  # whatever a process prepares once
     with counting() as straight:
         expected = torch.from_numpy(model.fit(images, labels[:12]).decision_function(images))
@@ -42,9 +44,9 @@ def test_shortcuts_change_no_count(stages, backend, labelled):
 def test_an_estimate_is_a_little_over_a_straight_count(tmp_path, monkeypatch):
     from gpubof.data import batches
 
-    monkeypatch.setattr(batches, "_GPU_PIXELS", 1 << 18)
-    split = Inputs(write_folder(tmp_path / "pictures", 100), tmp_path).split(40)
-    settings = ["vocabulary.size=16", "vocabulary.iterations=3"]
+    monkeypatch.setattr(batches, "_GPU_PIXELS", 1 << 17)
+    split = Inputs(write_folder(tmp_path / "pictures", 40), tmp_path).split(16)
+    settings = ["vocabulary.size=16", "vocabulary.iterations=3", "threads=1"]
     batch = counted.images_in_a_batch(split.train)
     assert 4 < batch < len(split.train) / 3
     for backend, estimate in counted.estimate_job(split, settings, batch).items():

@@ -25,7 +25,7 @@ images = [picture(label, seed) for seed, label in enumerate(labels)]
 with counting() as counts:
     for settings in [*stage_settings(), *RECIPES.values(), *OTHERS]:
         for backend in BACKENDS:
-            model = stage_model([*settings, *SMALL, f"backend={backend}"])
+            model = stage_model([*settings, *SMALL, f"backend={backend}", "threads=1"])
             if "features=cnn" in settings and getattr(model.encoding, "pca", None):
                 model.encoding.pca = 8
             model.fit(images, labels).predict(images[:2])
