@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gpubof.core.errors import BadSetting
-from gpubof.core.stage import Stage, clone
+from gpubof.core.stage import Stage, classes_within, clone, is_own
 from gpubof.data.batches import Batches
 from gpubof.data.sources.inputs import Batch
 from gpubof.encoding.base import Encoder, require_length
@@ -45,6 +45,7 @@ class Channel(Stage):
     features_: Extractor
     selection_: Selection
     encoding_: Encoder  # which holds the fitted vocabulary
+    layout_: tuple[int, bool] | None  # the descriptors' width, and whether they were uint8
 
     def __init__(
         self,
@@ -62,11 +63,28 @@ class Channel(Stage):
         """The unfitted stage of that name, or its default."""
         return STAGES[name][1]() if getattr(self, name) is None else getattr(self, name)
 
+    def current(self, name: str) -> Any:
+        """The stage of that name, fitted if it has been."""
+        return vars(self).get(f"{name}_") or self.stage(name)
+
+    @property
+    def needs_colour(self) -> bool:
+        return any(self.current(name).needs_colour for name in STAGES)
+
     def check(self) -> None:
         for name, (kind, _) in STAGES.items():
             if not isinstance(self.stage(name), kind):
                 raise BadSetting(name, self.stage(name), f"an instance of gpubof.{kind.__name__}")
         require_length(self.planned_length)
+
+    def check_learnt(self) -> None:
+        require_length(self.vector_length)
+        stages = self.features_, self.selection_, self.encoding_
+        # A user's stage may change the descriptors on their way.
+        if self.layout_ and all(map(is_own, classes_within(self))):
+            width, is_uint8 = self.layout_
+            for stage in stages:
+                stage.check_descriptors(width, torch.uint8 if is_uint8 else torch.float32)
 
     @property
     def planned_length(self) -> int:
@@ -83,7 +101,15 @@ class Channel(Stage):
         context, timer = training.context, training.context.timer
         with timer.stage("describe"):
             self.features_ = clone(self.stage("features")).fit(training, context)
-        described = training.then(partial(self.describe, batches=training))
+        self.layout_ = None
+
+        def describe(batch: Batch) -> Batch:
+            batch = self.describe(batch, training)
+            if len(descriptors := batch.points.descriptors):
+                self.layout_ = descriptors.shape[1], descriptors.dtype == torch.uint8
+            return batch
+
+        described = training.then(describe)
         with timer.stage("select"):
             self.selection_ = clone(self.stage("selection")).fit(described, context)
         selected = described.then(partial(self.select, context=context))

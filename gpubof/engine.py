@@ -22,11 +22,11 @@ from gpubof.classify.base import Classifier, encode_labels
 from gpubof.classify.svm import SVM
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, ResultWarning, UserError
+from gpubof.core.learnt import check_fitted
 from gpubof.core.model_file import flatten, read_stage, rebuild, write_stage
 from gpubof.core.stage import Stage, classes_within, clone
 from gpubof.data.batches import Batches
 from gpubof.data.sources.inputs import Batch, Handler, fail
-from gpubof.encoding.base import require_length
 from gpubof.features.base import Extractor
 from gpubof.ops.dispatch import BACKENDS, resolve_backend
 from gpubof.runtime.context import Context
@@ -122,7 +122,11 @@ class Tally:
 class Engine(Stage):
     """Channels, and the classifier that follows them. A model file holds one of these.
 
-    `BagOfFeatures` describes the settings. Call `fit`, `vectors` and `scores` within `working`.
+    `BagOfFeatures` describes the settings, and has an argument for each but `channels`. A new one
+    is saved, loaded and part of the cache's keys with no further edit. If older models imply a
+    value other than its default, give them that value in `migrate`.
+
+    Call `fit`, `vectors` and `scores` within `working`.
     """
 
     channels_: list[Channel]
@@ -160,7 +164,7 @@ class Engine(Stage):
     @property
     def extractor(self) -> Extractor:
         """What reads the inputs. Once fitted, it can refuse a file unlike those in training."""
-        return vars(self.channel).get("features_") or self.channel.stage("features")
+        return self.channel.current("features")
 
     @property
     def vector_length(self) -> int:
@@ -170,6 +174,10 @@ class Engine(Stage):
     def classes(self) -> np.ndarray:
         assert self.classifier_ is not None, "this engine was fitted without labels"
         return self.classifier_.classes_
+
+    @property
+    def needs_colour(self) -> bool:
+        return self.channel.needs_colour
 
     def parts(self) -> Iterator[tuple[str, Stage]]:
         """A lone channel has no key, since users spell its settings as the model's own."""
@@ -184,6 +192,13 @@ class Engine(Stage):
         checks.seed("seed", self.seed)
         checks.integer("max_side", self.max_side, 1, optional=True)
         checks.integer("threads", self.threads, 1, 4096, optional=True)
+
+    def check_learnt(self) -> None:
+        if len(self.channels_) != len(self.channels):
+            raise ValueError(f"{len(self.channels_)} of {len(self.channels)} channels are fitted")
+        length = self.vector_length
+        if self.classifier_ is not None and self.classifier_.n_features_in_ != length:
+            raise ValueError(f"its vectors of {length:,} entries do not suit its classifier")
 
     def check_problem(self, count: int) -> None:
         """Refuse, before any image is read, a classifier that cannot learn from `count` images."""
@@ -283,21 +298,15 @@ class Engine(Stage):
         resolve_backend(backend, place)
         engine = read_stage(Path(path).expanduser(), place, [cls, Channel, *trusted])
         try:
-            engine.set_params(device=device, backend=backend, threads=None)._check_fitted()
-        except (ValueError, TypeError, AttributeError) as error:
-            raise UserError(f"{path} holds no whole, valid model: {error}") from None
+            if not isinstance(engine, cls):
+                raise TypeError(f"it holds a {type(engine).__name__}")
+            check_fitted(engine.set_params(device=device, backend=backend, threads=None))
+        except (ValueError, TypeError, AttributeError, LookupError) as error:
+            raise UserError(
+                f"{path} holds no whole, valid model: {error}. "
+                "If a later release wrote it, upgrade gpubof."
+            ) from None
         return engine
-
-    def _check_fitted(self) -> None:
-        """That the learnt stages fit together, as they may not in a file from elsewhere."""
-        self.check_all()
-        channel, length = self.channel, self.vector_length
-        Channel(channel.features_, channel.selection_, None, channel.encoding_).check_all()
-        require_length(length)
-        if self.classifier_ is not None:
-            self.classifier_.check_all()
-            if self.classifier_.n_features_in_ != length:
-                raise UserError(f"its vectors of {length:,} entries do not suit its classifier")
 
     def _from_leader(self, fitted: Any, ranks: Ranks) -> Any:
         """Rank 0's fitted stages, since another rank's may be missing or differ by rounding."""

@@ -3,18 +3,22 @@
 import pickle
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.spatial.distance import cdist
-from sklearn.base import clone, is_classifier
+from sklearn import config_context
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.cluster import KMeans
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
 from support import texture
 
 import gpubof
@@ -85,9 +89,55 @@ def test_grid_search_and_pipelines(labelled):
     assert is_classifier(small())
 
 
+def test_a_classifier_alone_works_in_searches_and_pipelines(model, labelled):
+    vectors, labels = model.transform(labelled[0]), labelled[1]
+    pipeline = make_pipeline(StandardScaler(), gpubof.SVM())
+    search = GridSearchCV(pipeline, {"svm__C": [1, 10]}, cv=2).fit(vectors, labels)
+    assert search.score(vectors, labels) == 1
+    assert "SVM(C=1)" in repr(search.best_estimator_) and "SVM" in search._repr_html_()
+    with pytest.raises(NotFittedError):
+        gpubof.SVM().predict(vectors)
+
+
+def test_stages_follow_scikit_learns_own_protocol():
+    """The peer has the same constructor, and takes all else from scikit-learn."""
+    peer = type("BagOfFeatures", (BaseEstimator,), {"__init__": BagOfFeatures.__init__})
+    ours, theirs = (kind(selection=IKS(0.4), seed=3) for kind in (BagOfFeatures, peer))
+    for one in (ours, theirs):
+        one.set_params(selection__threshold=0.2, selection=IKS(), max_side=None)
+        with pytest.raises(ValueError, match="Invalid parameter 'sede'"):
+            one.set_params(sede=1)
+    assert repr(ours) == repr(theirs)
+    assert repr(sorted(ours.get_params().items())) == repr(sorted(theirs.get_params().items()))
+
+
+def test_a_constructor_that_changes_its_argument_is_refused(labelled):
+    class Doubling(IKS):
+        def __init__(self, threshold=0.2):
+            self.threshold = 2 * threshold
+
+    with pytest.raises(UserError, match="must store threshold unchanged"):
+        small(selection=Doubling()).fit(labelled[0])
+
+
+def test_data_frames_on_request(model, labelled):
+    images, vectors = pandas.Series(labelled[0], range(24, 0, -1)), model.transform(labelled[0])
+    framing = clone(make_pipeline(small(), StandardScaler()).set_output(transform="pandas"))
+    frame = framing.fit_transform(images, labelled[1])
+    assert frame.columns.is_unique and list(frame) == list(framing.get_feature_names_out())
+    assert frame.index.equals(images.index)
+    np.testing.assert_allclose(frame, StandardScaler().fit_transform(vectors), atol=1e-5)
+    with config_context(transform_output="pandas"):
+        assert isinstance(model.transform(labelled[0]), pandas.DataFrame)
+        assert isinstance(model.predict(labelled[0]), np.ndarray)
+
+
 def test_clone_and_pickle(model, labelled):
     with pytest.raises(NotFittedError):
         clone(model).predict(labelled[0])
+    with pytest.raises(NotFittedError):
+        check_is_fitted(clone(model))
+    check_is_fitted(model)
     assert not hasattr(model.vocabulary, "words_")
     again = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(again.transform(labelled[0]), model.transform(labelled[0]))

@@ -1,6 +1,13 @@
 """The engine that the estimator and the commands share."""
 
-from support import SMALL, python
+import numpy as np
+import pandas
+import pytest
+import torch
+from PIL import Image
+from support import SMALL, python, refusal, texture
+
+import gpubof
 
 WITHOUT_SCIKIT_LEARN = """
 import sys
@@ -8,6 +15,10 @@ sys.modules["sklearn"] = None  # any import of it now raises
 from gpubof.cli.main import main
 main()
 """
+
+
+def small(**options):
+    return gpubof.BagOfFeatures(vocabulary=gpubof.Vocabulary(8, iterations=3), **options)
 
 
 def test_the_commands_need_no_scikit_learn(folder, tmp_path):
@@ -18,3 +29,43 @@ def test_the_commands_need_no_scikit_learn(folder, tmp_path):
         done = python("-c", WITHOUT_SCIKIT_LEARN, *arguments)
         assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[1].split(",")[1] == "bars"
+
+
+@pytest.mark.parametrize("encoding", [None, gpubof.Fisher(pca=8)], ids=["histogram", "fisher"])
+def test_autocast_changes_nothing(labelled, device, encoding):
+    model = small(encoding=encoding, device=device, threads=1)  # other threads never autocast
+    outside = model.fit(*labelled).decision_function(labelled[0])
+    with torch.autocast(device):
+        inside = model.fit(*labelled).decision_function(labelled[0])
+        assert torch.is_autocast_enabled(device)
+    np.testing.assert_allclose(inside, outside, atol=1e-5)
+
+
+def test_images_without_points_are_named(labelled, tmp_path):
+    model, paths = small().fit(labelled[0][:6]), [tmp_path / f"{name}.png" for name in "abc"]
+    for path, side in zip(paths, (80, 80, 5), strict=True):
+        Image.fromarray(texture(side, side)).save(path)
+    column = pandas.Series(paths, index=[2, 1, 0])
+    for images in (paths, iter(paths), np.array(paths, str), column, column.to_frame(), paths[2]):
+        with pytest.warns(gpubof.ResultWarning, match=r"^1 of .*zeros: \S+c\.png$") as caught:
+            model.transform(images)
+        assert caught[0].filename == __file__
+    with pytest.warns(gpubof.ResultWarning, match=r"12 of 13 .*: image 1, .*image 10 and 2 more$"):
+        model.transform([texture(80, 80)] + [texture(5, 5)] * 12)
+
+
+def test_a_fitted_rule_gets_colour_whatever_the_settings_now_say(labelled):
+    class NeedsColour(gpubof.KeepAll):
+        needs_colour = True
+
+        def select(self, features, images, context):
+            assert images.colour is not None
+            return features
+
+    model = small(selection=NeedsColour()).fit(labelled[0][:6]).set_params(selection=None)
+    assert model.transform(labelled[0][:2]).any()
+
+
+def test_the_warm_up_refuses_an_unsaveable_rule_that_its_last_try_drops(folder, tmp_path):
+    rule = "selection._target_=own_stages.ForgetfulAndStrict"
+    assert "cut would not be saved" in refusal(tmp_path, f"data.root={folder}", rule)

@@ -60,7 +60,7 @@ def _overridden(saved: "Engine", asked: "Engine", overrides: list[str]) -> "Engi
     for override in overrides:
         key = override.partition("=")[0].lstrip("+~")
         if key.partition(".")[0] == "selection":
-            saved.channels[0].selection = saved.channel.selection = asked.channel.selection
+            saved.channel.selection = asked.channel.selection
             vars(saved.channel).pop("selection_", None)
         elif key in _FREE:
             name = key.rpartition(".")[2]

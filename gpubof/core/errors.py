@@ -2,11 +2,35 @@
 
 
 class UserError(ValueError):
-    """A mistake in the settings or the input; the message says what to change."""
+    """A mistake in the settings or the input; the message says what to change.
+
+    Examples
+    --------
+    >>> from gpubof import BagOfFeatures, UserError
+    >>> try:
+    ...     BagOfFeatures().fit([])
+    ... except UserError as error:
+    ...     print(error)
+    there are no images to fit to
+    """
 
 
 class UnreadableImage(UserError):
-    """A file whose bytes are no picture that can be decoded here."""
+    """A file whose bytes are no picture that can be decoded here.
+
+    Parameters
+    ----------
+    path : str
+        The file.
+    reason : str
+        What is wrong with it, in words that follow its name.
+
+    Examples
+    --------
+    >>> from gpubof import UnreadableImage
+    >>> print(UnreadableImage("cat.jpg", "is truncated"))
+    cat.jpg is truncated
+    """
 
     def __init__(self, path: str, reason: str) -> None:
         super().__init__(path, reason)
@@ -26,7 +50,23 @@ class TooLarge(RefusedFile):
 
 
 class BadSetting(UserError):
-    """A setting of the wrong type or out of its range."""
+    """A setting of the wrong type or out of its range.
+
+    Parameters
+    ----------
+    key : str
+        The setting's name.
+    value : object
+        What it was given.
+    allowed : str
+        What it takes, in words.
+
+    Examples
+    --------
+    >>> from gpubof import BadSetting
+    >>> print(BadSetting("radius", -1, "a number above 0").under("selection"))
+    selection.radius=-1 is not allowed: expected a number above 0
+    """
 
     def __init__(self, key: str, value: object, allowed: str) -> None:
         super().__init__(key, value, allowed)
@@ -43,4 +83,12 @@ class BadSetting(UserError):
 
 
 class ResultWarning(UserWarning):
-    """Something that whoever reads the result should know. A run lists these in `result.json`."""
+    """Something that whoever reads the result should know. A run lists these in `result.json`.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from gpubof import ResultWarning
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", ResultWarning)  # stop where a result would be doubtful
+    """

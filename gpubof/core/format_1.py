@@ -18,7 +18,8 @@ def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
         "settings": {name: settings.pop(name) for name in _CHANNEL_SETTINGS},
         "learnt": {},
     }
-    fitted = {**channel, "learnt": {name: learnt.pop(name) for name in _CHANNEL_LEARNT}}
+    stages = {name: learnt.pop(name) for name in _CHANNEL_LEARNT}
+    fitted = {**channel, "learnt": {**stages, "layout_": None}}
     return {
         "class": "gpubof.Engine",
         "settings": {**settings, "channels": [channel]},

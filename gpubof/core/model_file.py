@@ -18,12 +18,17 @@ from safetensors.torch import save
 import gpubof
 from gpubof.core import format_1
 from gpubof.core.errors import UserError
-from gpubof.core.stage import Stage, is_learnt, is_own, learnt_of
+from gpubof.core.learnt import declared
+from gpubof.core.stage import Stage, defaults_of, is_learnt, is_own, learnt_of
 
 FORMAT = 2
 _SIGNS_OF_DAMAGE = (
     SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError,
 )  # fmt: skip
+
+
+class _Refusal(UserError):
+    """Why a file that is not damaged cannot be opened."""
 
 
 def flatten(value: Any) -> tuple[str, dict[str, torch.Tensor]]:
@@ -55,15 +60,15 @@ def read_stage(path: Path, device: torch.device, trusted: Iterable[type] = ()) -
     try:
         with safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
-            _check_format(path, metadata)
+            _check_format(metadata)
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if metadata["checksum"] != _checksum(metadata["model"], tensors):
             raise ValueError("its checksum does not match")
         tree, format = json.loads(metadata["model"]), int(metadata["gpubof_format"])
         tree = format_1.upgraded(tree) if format == 1 else tree
         return _from_tree(tree, tensors, list(trusted), device, format)
-    except UserError:
-        raise
+    except _Refusal as error:
+        raise UserError(f"{path} cannot be opened: {error}") from None
     except _SIGNS_OF_DAMAGE as error:
         message = f"{path} is not a gpubof model, or is truncated or damaged: {error}"
         raise UserError(message) from None
@@ -74,12 +79,12 @@ def class_name(cls: type) -> str:
     return f"gpubof.{cls.__name__}" if is_own(cls) else f"{cls.__module__}.{cls.__qualname__}"
 
 
-def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
+def _check_format(metadata: Mapping[str, str]) -> None:
     if "gpubof_format" not in metadata:
-        raise UserError(f"{path} is a safetensors file, but not a gpubof model")
+        raise _Refusal("it is a safetensors file, but not a gpubof model")
     if int(metadata["gpubof_format"]) > FORMAT:
-        raise UserError(
-            f"{path} is in model format {metadata['gpubof_format']}, and gpubof "
+        raise _Refusal(
+            f"it is in model format {metadata['gpubof_format']}, and gpubof "
             f"{gpubof.__version__} reads up to format {FORMAT}: upgrade gpubof"
         )
 
@@ -148,11 +153,13 @@ def _from_tree(
     match tree:
         case {"class": str(name), "settings": dict(settings), "learnt": dict(learnt)}:
             cls = _find_class(name, trusted)
-            settings, learnt = grow({"mapping": settings}), grow({"mapping": learnt})
-            cls.migrate(settings, learnt, format)
-            stage = cls(**settings)
             if not all(map(is_learnt, learnt)):
                 raise ValueError(f"{name} has an attribute that is not a learnt one")
+            settings, learnt = grow({"mapping": settings}), grow({"mapping": learnt})
+            cls.migrate(settings, learnt, format)
+            if is_own(cls):
+                _refuse_unknown(cls, settings, learnt)
+            stage = cls(**settings)
             vars(stage).update(learnt)
             return stage
         case {"tensor": str(name)}:
@@ -168,10 +175,21 @@ def _from_tree(
         case {"mapping": dict(items)}:
             return {key: grow(item) for key, item in items.items()}
         case dict():
-            raise ValueError("it holds a value of an unknown kind")
+            raise _Refusal(
+                f"it holds a value of an unknown kind ({', '.join(tree)}): upgrade gpubof"
+            )
         case list():
             return [grow(item) for item in tree]
     return tree
+
+
+def _refuse_unknown(cls: type, settings: Mapping[str, Any], learnt: Mapping[str, Any]) -> None:
+    """To ignore what a later release has added would give wrong scores without a word."""
+    for name in sorted((settings.keys() - defaults_of(cls)) | (learnt.keys() - declared(cls))):
+        raise _Refusal(
+            f"the model uses {cls.__name__}.{name}, which gpubof {gpubof.__version__} "
+            "does not have: upgrade gpubof"
+        )
 
 
 def _find_class(name: str, trusted: list[type]) -> type[Stage]:
@@ -183,8 +201,8 @@ def _find_class(name: str, trusted: list[type]) -> type[Stage]:
         if class_name(cls) == name:
             return cls
     if package == "gpubof":
-        raise UserError(f"the model uses {name}, which is no stage of this release: upgrade gpubof")
-    raise UserError(
+        raise _Refusal(f"the model uses {name}, which is no stage of this release: upgrade gpubof")
+    raise _Refusal(
         f"the model uses the class {name}, which is not gpubof's own. If you trust it, pass "
         f"trusted=[{name.rpartition('.')[2]}] to load, or --trust {name} on the command line."
     )

@@ -26,11 +26,29 @@ _PER_POINT = ("descriptors", "positions", "scales", "strengths")
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """Images of any sizes, end to end on one device. Iterating gives (H, W) uint8 views."""
+    """Images of any sizes, end to end on one device. Iterating gives (H, W) uint8 views.
 
-    pixels: torch.Tensor  # flat uint8 grey values, row by row
-    sizes: np.ndarray  # (n, 2) int64 heights and widths, on the host
-    colour: torch.Tensor | None = None  # (len(pixels), 3) uint8 RGB, if a stage needs it
+    Parameters
+    ----------
+    pixels : uint8 tensor of shape (P,)
+        The grey values of all the images, row by row.
+    sizes : int64 array of shape (n, 2)
+        Heights and widths, on the host.
+    colour : uint8 tensor of shape (P, 3), optional
+        The same pixels as RGB, if a stage needs them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import Images
+    >>> images = Images.of([np.zeros((4, 6), np.uint8), np.ones((3, 2), np.uint8)])
+    >>> len(images), len(images.pixels), tuple(images.grey(1).shape)
+    (2, 30, (3, 2))
+    """
+
+    pixels: torch.Tensor
+    sizes: np.ndarray
+    colour: torch.Tensor | None = None
 
     @classmethod
     def of(cls, greys: Sequence[Any], colours: Sequence[Any] | None = None) -> "Images":
@@ -46,10 +64,12 @@ class Images:
 
     @cached_property
     def starts(self) -> np.ndarray:
+        """(n + 1,) where each image begins in `pixels`, and where the last one ends."""
         return starts_of(self.sizes.prod(1))
 
     @property
     def device(self) -> torch.device:
+        """Where the pixels lie."""
         return self.pixels.device
 
     def __len__(self) -> int:
@@ -59,6 +79,7 @@ class Images:
         return map(self.grey, range(len(self)))
 
     def grey(self, index: int) -> torch.Tensor:
+        """One image as an (H, W) uint8 view."""
         return self.pixels[self.starts[index] : self.starts[index + 1]].view(*self.sizes[index])
 
     def rgb(self, index: int) -> torch.Tensor:
@@ -68,30 +89,55 @@ class Images:
         return self.colour[self.starts[index] : self.starts[index + 1]].view(*self.sizes[index], 3)
 
     def part(self, images: slice) -> "Images":
+        """The images from `images.start` up to `images.stop`, as views."""
         span = slice(self.starts[images.start], self.starts[images.stop])
         colour = None if self.colour is None else self.colour[span]
         return Images(self.pixels[span], self.sizes[images], colour)
 
     def to(self, device: torch.device | str) -> "Images":
-        hurry = torch.device(device).type == "cuda"  # only uploads are safe without waiting
-        colour = None if self.colour is None else self.colour.to(device, non_blocking=hurry)
-        return Images(self.pixels.to(device, non_blocking=hurry), self.sizes, colour)
+        """The same images on another device."""
+        to_gpu = torch.device(device).type == "cuda"  # only uploads are safe without waiting
+        colour = None if self.colour is None else self.colour.to(device, non_blocking=to_gpu)
+        return Images(self.pixels.to(device, non_blocking=to_gpu), self.sizes, colour)
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
     """The points of several images, image after image. An image may have none.
 
-    Positions are x, y in pixels of the image as the pipeline sees it, with the first pixel's centre
-    at 0. A stored descriptor is `zero + unit·x` for the descriptor x that thresholds speak of.
+    Parameters
+    ----------
+    descriptors : uint8 or float32 tensor of shape (N, d)
+    positions : float32 tensor of shape (N, 2)
+        x, y in pixels of the image as the pipeline sees it, with the first pixel's centre at 0.
+    scales : float32 tensor of shape (N,)
+        The radius, in pixels, of the region that each point describes.
+    strengths : float32 tensor of shape (N,)
+        The extractor's own measure, in which higher is stronger.
+    offsets : int64 tensor of shape (n + 1,)
+        Image i has the points `offsets[i]:offsets[i + 1]`.
+    sizes : int64 array of shape (n, 2)
+        The images' heights and widths, on the host.
+    unit : float, default 1
+    zero : int, default 0
+        A stored descriptor is `zero + unit·x`, for the descriptor x that thresholds speak of.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import Features
+    >>> descriptors = [np.eye(3), 2 * np.eye(3)[:1]]
+    >>> features = Features.of(descriptors, [np.zeros((3, 2)), np.ones((1, 2))], [(9, 9), (9, 9)])
+    >>> features.counts.tolist(), features.keep(features.strengths > 1).counts.tolist()
+    ([3, 1], [0, 1])
     """
 
-    descriptors: torch.Tensor  # (N, d) uint8 or float32
-    positions: torch.Tensor  # (N, 2) float32
-    scales: torch.Tensor  # (N,) float32: the radius, in pixels, of the region described
-    strengths: torch.Tensor  # (N,) float32: the extractor's own measure; higher is stronger
-    offsets: torch.Tensor  # (n + 1,) int64: image i has the points offsets[i]:offsets[i + 1]
-    sizes: np.ndarray  # (n, 2) int64 heights and widths, on the host
+    descriptors: torch.Tensor
+    positions: torch.Tensor
+    scales: torch.Tensor
+    strengths: torch.Tensor
+    offsets: torch.Tensor
+    sizes: np.ndarray
     unit: float = 1.0
     zero: int = 0
 
@@ -106,9 +152,22 @@ class Features:
         unit: float | None = None,
         zero: int = 0,
     ) -> "Features":
-        """From one array or tensor an image, and each image's height and width.
+        """Check and join the points of n images, each given as arrays or tensors.
 
-        Scales default to 1, strengths to the norms, and `unit` to 1, or to SIFT's 512 for uint8.
+        Parameters
+        ----------
+        descriptors : n arrays of shape (points, d)
+            All uint8, or all of other numbers, which become float32.
+        positions : n arrays of shape (points, 2)
+            x, y in pixels.
+        sizes : array of shape (n, 2)
+            Each image's height and width.
+        scales, strengths : n arrays of shape (points,), optional
+            Scales default to 1, and strengths to the descriptors' norms.
+        unit : float, optional
+            The stored norm of a unit-length descriptor: by default 1, or SIFT's 512 for uint8.
+        zero : int, default 0
+            The stored value that stands for 0.
         """
         sizes = np.asarray(sizes)
         parts = [as_descriptors("descriptors", part) for part in descriptors]
@@ -163,6 +222,7 @@ class Features:
 
     @property
     def device(self) -> torch.device:
+        """Where the tensors lie."""
         return self.descriptors.device
 
     def __len__(self) -> int:
@@ -171,6 +231,7 @@ class Features:
 
     @property
     def counts(self) -> torch.Tensor:
+        """(n,) the number of points of each image."""
         return self.offsets.diff()
 
     @cached_property
@@ -192,11 +253,12 @@ class Features:
         return (self.descriptors.float() - self.zero) / self.unit
 
     def keep(self, points: torch.Tensor) -> "Features":
-        """Only the points of a mask, or of ascending indices."""
+        """Only some points, given as an (N,) boolean mask or as ascending indices."""
         points = indices_of(points) if points.dtype == torch.bool else points
         return self._with_points(points, torch.searchsorted(points, self.offsets), self.sizes)
 
     def part(self, images: slice) -> "Features":
+        """The points of the images from `images.start` up to `images.stop`."""
         offsets = self.offsets[images.start : images.stop + 1]
         first, last = int(offsets[0]), int(offsets[-1])
         points = torch.arange(first, last, device=self.device)
@@ -213,8 +275,9 @@ class Features:
         ]
 
     def to(self, device: torch.device | str) -> "Features":
-        moved = {name: getattr(self, name).to(device) for name in (*_PER_POINT, "offsets")}
-        return replace(self, **moved)
+        """The same features on another device."""
+        tensors = {name: getattr(self, name).to(device) for name in (*_PER_POINT, "offsets")}
+        return replace(self, **tensors)
 
     def _with_points(
         self, points: torch.Tensor, offsets: torch.Tensor, sizes: np.ndarray

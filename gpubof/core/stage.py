@@ -26,11 +26,15 @@ def is_own(cls: type) -> bool:
     return cls.__module__.startswith("gpubof.")
 
 
-@cache
 def defaults_of(cls: type) -> Mapping[str, Any]:
     """The settings of a stage's class in alphabetical order, each with its default."""
+    return _defaults_of(cls.__init__)  # type: ignore[misc]
+
+
+@cache
+def _defaults_of(constructor: Callable[..., None]) -> Mapping[str, Any]:
     variadic = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
-    parameters = sorted(signature(cls).parameters.items())
+    parameters = sorted([*signature(constructor).parameters.items()][1:])  # all but `self`
     return {name: one.default for name, one in parameters if one.kind not in variadic}
 
 
@@ -65,6 +69,19 @@ class Stage:
             except BadSetting as error:
                 raise error.under(key) from None
         self.check()
+
+    def check_learnt(self) -> None:
+        """Raise `ValueError` if the learnt values, which come from a file, do not fit together."""
+
+    def check_descriptors(self, width: int, dtype: Any) -> None:
+        """Raise `ValueError` if this fitted stage cannot take descriptors of that width and dtype.
+
+        By default, a stage passes its descriptors on to the stages that it has fitted.
+        """
+        for value in learnt_of(self).values():
+            for stage in value if isinstance(value, list) else [value]:
+                if isinstance(stage, Stage):
+                    stage.check_descriptors(width, dtype)
 
     @property
     def needs_colour(self) -> bool:
@@ -160,14 +177,15 @@ def _is_estimator(value: object) -> bool:
 def clone(value: Value) -> Value:
     """An unfitted stage with copies of the same settings, or a deep copy of anything else."""
     given: Any = value
-    if type(given) in (list, tuple):
-        return type(given)(map(clone, given))
-    if type(given) is dict:
-        return type(given)((key, clone(item)) for key, item in given.items())
+    kind: Any = type(value)
+    if kind in (list, tuple):
+        return kind(map(clone, given))
+    if kind is dict:
+        return kind((key, clone(item)) for key, item in given.items())
     if not _is_estimator(given):
         return deepcopy(value)
     settings = clone(given.get_params(deep=False))
-    copy = type(given)(**settings)
+    copy = kind(**settings)
     for key, stored in copy.get_params(deep=False).items():
         if stored is not settings[key]:  # each further copy would change it again
             raise UserError(f"{type(copy).__name__}'s constructor must store {key} unchanged")

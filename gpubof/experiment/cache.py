@@ -11,13 +11,12 @@ from safetensors.torch import load, save
 from gpubof.channel import Channel, Encoded
 from gpubof.core.errors import UnreadableImage
 from gpubof.core.model_file import flatten, rebuild
-from gpubof.core.stage import classes_within, learnt_of
+from gpubof.core.stage import classes_within, clone, is_own, learnt_of
 from gpubof.data.decoders.read import read_pixels
 from gpubof.engine import Engine, Inputs, NoCache
 from gpubof.experiment import machine
 from gpubof.experiment.fingerprints import (
     fingerprint,
-    foreign_classes,
     own_code,
     settings_of,
     users_code,
@@ -28,7 +27,7 @@ from gpubof.runtime.timing import STAGES
 
 _POOLING = ("levels", "weights")  # settings that gpubof's own encoders do not learn from
 # The engine's settings that a channel's key leaves out, or holds as they were resolved.
-_UNKEYED = ("channels", "classifier", "device", "backend", "threads")
+_UNKEYED = {"channels", "classifier", "device", "backend", "threads"}
 _QUICK_TO_READ = 4096  # a GPU remakes a cheap extractor's longer vectors as fast as they are read
 _SMALL_FILE = 1 << 18  # bytes, below which decoding is as quick as reading an entry
 
@@ -61,14 +60,17 @@ class Cache(NoCache):
         return self._array(key, "decode", lambda: read_pixels(path, max_side, mode))
 
     def fit_channel(self, channel: Channel, training: Inputs) -> None:
-        encoder, batches = channel.stage("encoding"), training.batches
-        shared = () if foreign_classes(encoder) else _POOLING
+        encoder, batches = clone(channel.stage("encoding")), training.batches
+        shared = _POOLING if is_own(type(encoder)) else ()
         pooling = {key: value for key, value in encoder.get_params().items() if key in shared}
+        stages = [channel.stage(name) for name in ("features", "selection", "vocabulary")]
+        stages.append(encoder.set_params(**dict.fromkeys(pooling)))
+        general = self._engine.get_params(deep=False)
         key = fingerprint(
-            self._code, users_code(self._engine), self._contents(training),
-            np.asarray(batches.labels).tolist(), settings_of(self._engine, _UNKEYED),
-            [settings_of(channel.stage(name)) for name in ("features", "selection", "vocabulary")],
-            settings_of(encoder, shared), batches.context.backend, machine.hardware(self._device),
+            self._code, users_code(channel), self._contents(training),
+            np.asarray(batches.labels).tolist(), settings_of(stages),
+            settings_of({name: general[name] for name in general.keys() - _UNKEYED}),
+            batches.context.backend, machine.hardware(self._device),
         )  # fmt: skip
         self._keys[channel] = fingerprint(key, settings_of(pooling))
         if entry := self._store.open(key):
@@ -120,7 +122,7 @@ class Cache(NoCache):
         if self._device.type == "cuda":  # it computes these more quickly than a disk reads them
             return compute()
         channels = [self._keys[channel] for channel in self._engine.channels_]
-        key = fingerprint(channels, name, settings_of(settings))
+        key = fingerprint(channels, users_code(self._engine), name, settings_of(settings))
         return torch.from_numpy(self._array(key, name, lambda: compute().contiguous().numpy()))
 
     def _contents(self, inputs: Inputs) -> str:

@@ -19,7 +19,8 @@ from gpubof.data.sources.inputs import Handler, Pictures, fail
 from gpubof.data.sources.split import Protocol, Split
 from gpubof.engine import NO_CACHE, Engine, Inputs, Tally
 from gpubof.experiment.cache import Cache
-from gpubof.experiment.fingerprints import digests_of, fingerprint, settings_of, users_code
+from gpubof.experiment.fingerprints import digests_of
+from gpubof.experiment.inputs_id import inputs_id
 from gpubof.runtime.context import Context
 
 
@@ -60,10 +61,7 @@ class Evaluation:
 
     def identify(self, split: Split) -> str:
         """A digest of the split's files, and of the files and code that the user's stages use."""
-        contents = self._contents([*split.train, *split.test])
-        given = [self.engine.classifier, *(part for _, part in self.engine.channel.parts())]
-        stages = [settings_of(stage) for stage in given]
-        return fingerprint(split, contents, stages, users_code(self.engine))
+        return inputs_id(self.engine, split, self._contents([*split.train, *split.test]))
 
     def warm_up(self, split: Split) -> None:
         """A tiny run, so that compiling and loading kernels is not counted in any stage."""

@@ -1,9 +1,10 @@
 """Digests of what decides a result: files, settings and code."""
 
+import ast
 import os
-import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from itertools import chain
@@ -19,7 +20,6 @@ from gpubof.runtime.ranks import Ranks
 from gpubof.runtime.threads import slices, thread_map
 
 _PACKAGE = Path(gpubof.__file__).parent
-_IMPORT = re.compile(r"^\s*(?:from|import)\s+([\w., ]+?)(?:\s+import\b|\s*(?:#|;|$))", re.MULTILINE)
 
 
 def fingerprint(*parts: object) -> str:
@@ -34,17 +34,28 @@ def digests_of(paths: Sequence[str], ranks: Ranks) -> dict[str, str]:
     return dict(zip(paths, chain.from_iterable(ranks.merge(share())), strict=True))
 
 
-def settings_of(value: Any, without: Iterable[str] = (), files: bool = False) -> Any:
-    """A stage's class and settings, with the contents of the files or folders that it may read."""
+def _module_and_settings(stage: Stage) -> tuple[str, dict[str, Any]]:
+    return type(stage).__module__, stage.get_params(deep=False)
+
+
+def settings_of(
+    value: Any,
+    describe: Callable[[Stage], tuple[str, dict[str, Any]]] = _module_and_settings,
+    files: bool = False,
+) -> Any:
+    """Settings as plain values, with the contents of the files or folders that a stage may read.
+
+    `describe` gives a stage's module, and those of its settings that count.
+    """
     if isinstance(value, Stage):
-        settings = {k: v for k, v in value.get_params(deep=False).items() if k not in without}
+        module, settings = describe(value)
         files = value.reads_files or not is_own(type(value))
-        return type(value).__module__, type(value).__qualname__, settings_of(settings, (), files)
+        return module, type(value).__qualname__, settings_of(settings, describe, files)
     if isinstance(value, dict):
-        return [(key, settings_of(item, (), files)) for key, item in sorted(value.items())]
+        return [(key, settings_of(item, describe, files)) for key, item in sorted(value.items())]
     if isinstance(value, list | tuple):
-        return [settings_of(item, (), files) for item in value]
-    if files and _names_a_file(value):
+        return [settings_of(item, describe, files) for item in value]
+    if files and names_a_file(value):
         path = Path(value).expanduser()
         named = sorted(path.rglob("*")) if path.is_dir() else [path]
         return str(value), [(file.name, file_digest(file)) for file in named if file.is_file()]
@@ -52,14 +63,9 @@ def settings_of(value: Any, without: Iterable[str] = (), files: bool = False) ->
     return int(value) if isinstance(value, float) and value.is_integer() and not files else value
 
 
-def _names_a_file(value: Any) -> bool:
+def names_a_file(value: Any) -> bool:
     named = isinstance(value, str | Path) and value != ""
     return named and os.path.exists(os.path.expanduser(value))
-
-
-def foreign_classes(stage: Stage) -> set[type]:
-    """The classes of a user's own stages, anywhere within this one."""
-    return {cls for cls in classes_within(stage) if not is_own(cls)}
 
 
 @cache
@@ -69,29 +75,38 @@ def own_code() -> list[str]:
 
 def users_code(model: Stage) -> list[str]:
     """The packages of a user's stages, and all that they import which is not installed."""
-    bases = {base for cls in foreign_classes(model) for base in cls.__mro__}
+    bases = {base for cls in classes_within(model) for base in cls.__mro__}
     homes = {base.__module__.partition(".")[0] for base in bases} - {"sklearn"}
-    waiting, seen, digests = list(homes), {"gpubof", "__main__", *sys.stdlib_module_names}, []
-    while waiting:
-        if (name := waiting.pop()) not in seen:
-            seen.add(name)
-            for digest, imports in _sources(name, name in homes):
-                digests.append(digest)
-                waiting += imports
+    waiting, seen, digests = set(homes), {"gpubof", "__main__", *sys.stdlib_module_names}, []
+    while waiting := waiting - seen:
+        seen.add(name := waiting.pop())
+        for digest, imports in _sources(name, name in homes):
+            digests.append(digest)
+            waiting |= imports
     return sorted(digests)
 
 
 @cache  # read once, so that an edit during a sweep cannot relabel the code that is loaded
-def _sources(package: str, even_if_installed: bool) -> list[tuple[str, list[str]]]:
+def _sources(package: str, even_if_installed: bool) -> list[tuple[str, set[str]]]:
     """For each source file of a top-level module or package: its digest, and what it imports."""
     if (spec := find_spec(package)) is None:
         return []
-    places = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
-    found = []
-    for place in places:
-        if even_if_installed or not {"site-packages", "dist-packages"} & set(place.parts):
-            for file in place.rglob("*.py") if spec.submodule_search_locations else [place]:
-                if file.is_file():
-                    names = _IMPORT.findall(file.read_text(errors="replace"))
-                    found.append((file_digest(file), re.findall(r"\b(?<!\.)\w+", " ".join(names))))
-    return found
+    places = [*map(Path, spec.submodule_search_locations or [spec.origin or ""])]
+    return [
+        (file_digest(file), _imports(file))
+        for place in places
+        if even_if_installed or not {"site-packages", "dist-packages"} & set(place.parts)
+        for file in (place.rglob("*.py") if spec.submodule_search_locations else [place])
+        if file.is_file()
+    ]
+
+
+def _imports(file: Path) -> set[str]:
+    names = []
+    with suppress(SyntaxError, ValueError):  # a compiled module, or a file that nothing can import
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+    return {name.partition(".")[0] for name in names}

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from gpubof.core.errors import UserError
+from gpubof.core.learnt import leaves_of
 from gpubof.core.records import Features
 from gpubof.core.stage import Stage, clone, learnt_of
 from gpubof.data.batches import Batches
@@ -72,10 +73,8 @@ def _saliency_model(value: object) -> SaliencyModel | None:
     """The first fitted one within a rule. Only learnt attributes hold fitted stages."""
     if isinstance(value, SaliencyModel):
         return value
-    if isinstance(value, Stage):
-        value = list(learnt_of(value).values())
-    found = map(_saliency_model, value) if isinstance(value, list | tuple) else ()
-    return next((model for model in found if model is not None), None)
+    inner = leaves_of(learnt_of(value)) if isinstance(value, Stage) else ()
+    return next(filter(None, map(_saliency_model, inner)), None)
 
 
 def _points(features: Features) -> Points:

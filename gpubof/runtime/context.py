@@ -31,14 +31,37 @@ def always_compute(
 
 @dataclass(frozen=True)
 class Context:
-    """What a stage may know of the run around it. The device is that of the data it is given."""
+    """What a stage may know of the run around it. The device is that of the data it is given.
+
+    Parameters
+    ----------
+    backend : {"auto", "fused", "library"}, default "auto"
+        What to pass on to operations.
+    seed : int, default 0
+        The source of every random choice.
+    timer : Timer, optional
+        Counts the seconds of each stage.
+    progress : callable, optional
+        Shows how far a pass over the images has come. By default nothing is shown.
+    ranks : Ranks, optional
+        This process's place among those that share the run. By default it is alone.
+    remember : callable, optional
+        Computes what a classifier derives from its training vectors, or reads it from a cache.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import Context, Vocabulary
+    >>> Vocabulary(size=2).fit(np.eye(4), Context(seed=7)).words_.shape
+    torch.Size([2, 4])
+    """
 
     backend: str = "auto"
     seed: int = 0
     timer: Timer = field(default_factory=Timer)
     progress: Progress = no_progress
     ranks: Ranks = field(default_factory=Ranks)
-    remember: Remember = always_compute  # for what a classifier derives from its training vectors
+    remember: Remember = always_compute
 
 
 DEFAULT_CONTEXT = Context()

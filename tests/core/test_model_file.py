@@ -1,5 +1,6 @@
 """Model files: old ones open, and damaged or hostile ones only give a message."""
 
+import json
 import sys
 
 import pytest
@@ -10,8 +11,9 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from support import REPOSITORY, command
 
-from gpubof import SVM, BagOfFeatures, Fisher, UserError, Vocabulary, load
+from gpubof import SVM, BagOfFeatures, Fisher, Selection, UserError, Vocabulary, load
 from gpubof.core import model_file
+from gpubof.estimator import engine_of
 
 KEPT = REPOSITORY / "tests/models/format_1.safetensors"
 
@@ -53,8 +55,9 @@ def test_nothing_that_the_file_names_is_imported_or_called(tmp_path, name):
         ('"levels": 1', '"levels": 40'),
         ('"levels": 1', '"levels": 2'),
         ('"step": 4', '"step": 0'),
-        ('"step"', '"stride"'),
-        ('"words_"', '"other_"'),
+        ('"class": "gpubof.IKS"', '"class": "gpubof.Histogram"'),
+        ('"n_features_in_": 80', '"n_features_in_": "80"'),
+        ('"C_": 10.0', '"C_": NaN'),
         ('"selection_"', '"__class__"'),
         ("{", "["),
     ],
@@ -64,17 +67,62 @@ def test_nonsense_with_a_right_checksum_gets_a_message(tmp_path, old, new):
         load(rewritten(tmp_path, old, new))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ('"step"', '"stride": 2, "step"', "DenseSIFT.stride"),
+        ('"seed"', '"bands": 2, "seed"', "Engine.bands"),
+        ('"C_"', '"offsets_": 2, "C_"', "SVM.offsets_"),
+        ('{"text"', '{"dates"', "dates"),
+    ],
+)
+def test_what_a_later_release_adds_is_refused_with_the_advice_to_upgrade(tmp_path, old, new, name):
+    with pytest.raises(UserError, match=f"{name}.*: upgrade gpubof"):
+        load(rewritten(tmp_path, old, new))
+
+
+def test_a_file_holds_a_list_of_channels_and_the_classifier(tmp_path):
+    load(KEPT).save(tmp_path / "model")
+    with safe_open(tmp_path / "model", "pt") as file:
+        metadata = file.metadata()
+    learnt = json.loads(metadata["model"])["learnt"]
+    assert (metadata["gpubof_format"], learnt["classifier_"]["class"]) == ("2", "gpubof.SVM")
+    assert [channel["learnt"]["selection_"]["class"] for channel in learnt["channels_"]] == [
+        "gpubof.IKS"
+    ]
+    engine = engine_of(load(KEPT))
+    engine.channels, engine.channels_ = 2 * engine.channels, 2 * engine.channels_
+    engine.save(tmp_path / "model")
+    with pytest.raises(UserError, match=r"1 channel, not 2.*upgrade gpubof"):
+        load(tmp_path / "model")
+
+
+def test_a_stage_migrates_its_own_values(tmp_path):
+    class Renamed(Selection):
+        def __init__(self, radius=1):
+            self.radius = radius
+
+        @classmethod
+        def migrate(cls, settings, learnt, format):
+            settings["radius"] = settings.pop("threshold"), format
+
+    path = rewritten(tmp_path, "gpubof.IKS", model_file.class_name(Renamed))
+    assert load(path, trusted=[Renamed]).selection_.radius == (load(KEPT).selection.threshold, 1)
+
+
 @given(st.floats(0, 0.999), st.integers(1, 255), st.booleans())
 def test_a_damaged_file_gets_a_message_or_is_the_same_model(tmp_path, place, flip, cut):
     content = bytearray(KEPT.read_bytes())
     content[at := int(place * len(content))] ^= flip
     (tmp_path / "model").write_bytes(content[:at] if cut else content)
     try:
-        found = model_file.flatten(load(tmp_path / "model"))
+        found = model_file.flatten(engine_of(load(tmp_path / "model")))
     except UserError as error:
         assert str(tmp_path / "model") in str(error)
     else:
-        assert model_file._checksum(*found) == model_file._checksum(*model_file.flatten(load(KEPT)))
+        assert model_file._checksum(*found) == model_file._checksum(
+            *model_file.flatten(engine_of(load(KEPT)))
+        )
 
 
 @pytest.mark.parametrize(

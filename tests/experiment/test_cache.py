@@ -3,12 +3,16 @@
 import os
 import shutil
 import threading
+from importlib import import_module
 
 import numpy as np
 import pytest
 from PIL import Image
 from support import SMALL, command, python, run, texture
 
+import gpubof
+from gpubof.estimator import engine_of
+from gpubof.experiment import fingerprints, inputs_id
 from gpubof.experiment.store import Store
 
 ENCODING = ["assign", "decode", "describe", "pool", "select", "vocabulary"]
@@ -61,12 +65,41 @@ def test_large_pictures_are_decoded_once(attempt, tmp_path):
     assert attempt("seed=1") == ["decode"]
 
 
+def test_a_users_code_is_all_that_it_imports_and_is_not_installed(tmp_path, monkeypatch):
+    files = {
+        "own_rule.py": "from gpubof import Selection\nclass Rule(Selection):\n"
+        "    def select(self): import numpy, own_tools.deep as deep",
+        "own_tools/deep.py": "from . import broken\nif True: from own_numbers import (\n  EVERY)",
+        "own_tools/broken.py": "def (",
+        "own_numbers.py": "EVERY = 2  # import own_other",
+        "own_other.py": "",
+    }
+    (tmp_path / "own_tools").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    model = gpubof.BagOfFeatures(selection=gpubof.Chain([import_module("own_rule").Rule()]))
+    expected = [fingerprints.file_digest(tmp_path / name) for name in list(files)[:-1]]
+    assert fingerprints.users_code(model) == sorted(expected)
+
+
+def test_a_setting_added_later_leaves_the_inputs_id_as_it_was(monkeypatch):
+    def identify():
+        model = gpubof.BagOfFeatures(selection=gpubof.Chain([gpubof.IKS()]))
+        return inputs_id.inputs_id(engine_of(model), (), ["digest"])
+
+    before = identify()
+    monkeypatch.setattr(gpubof.IKS, "get_params", lambda self, deep: {**vars(self), "later": 1})
+    assert identify() == before
+
+
+@pytest.mark.slow
 def test_a_users_stage_counts_by_its_code(folder, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from gpubof import Selection\n"
         "class Rule(Selection):\n"
         "    def select(self, features, images, context):\n"
-        "        from my_numbers import EVERY\n"
+        "        import math, \\\n            my_numbers as numbers; EVERY = numbers.EVERY\n"
         "        return features.keep(features.ranks() % EVERY == 0)\n"
     )
     kept = []

@@ -1,0 +1,59 @@
+"""A result's `inputs_id`: a digest of what its settings do not show, which is files and code.
+
+A sweep resumes a job only if this is unchanged, so it is a stored format. It must not move when a
+stage moves or gains a setting.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpubof.core.stage import Stage, is_own
+from gpubof.data.sources.split import Split
+from gpubof.engine import Engine
+from gpubof.experiment.fingerprints import fingerprint, names_a_file, settings_of, users_code
+
+# Result format 1 put these modules and settings into the digest. Nothing is ever added here.
+_FORMAT_1 = {
+    "DenseSIFT": ("features.dense_sift", "cell overlap root scales step"),
+    "DoGSIFT": ("features.dog_sift", "max_points upright"),
+    "HessianSIFT": ("features.hessian_sift", "max_points upright"),
+    "SURF": ("features.surf", "dimensions max_points upright"),
+    "CNN": ("features.cnn", "model side"),
+    "Precomputed": ("features.precomputed", "unit"),
+    "TwoStepPCA": ("saliency.pca", "components image_components patch smoothing stride"),
+    "IttiKoch": ("saliency.itti_koch", ""),
+    "KeepAll": ("selection.base", ""),
+    "IKS": ("selection.iks", "threshold"),
+    "Random": ("selection.random", "keep like"),
+    "Saliency": ("selection.saliency", "keep model"),
+    "Chain": ("selection.chain", "rules"),
+    "Strongest": ("selection.strongest", "keep"),
+    "Supervised": ("selection.supervised", "keep words"),
+    "FlatRandom": ("selection.flat_control", "like"),
+    "Vocabulary": ("vocabulary", "iterations samples_per_word size"),
+    "Histogram": ("encoding.histogram", "levels weights"),
+    "Soft": ("encoding.soft", "beta levels neighbours pca positions radii weights whiten"),
+    "LLC": ("encoding.llc", "levels neighbours pca positions radii ridge weights whiten"),
+    "VLAD": ("encoding.vlad", "levels neighbours pca positions radii weights whiten"),
+    "Fisher": ("encoding.fisher", "iterations levels pca positions radii weights whiten"),
+    "SVM": ("classify.svm", "C a b kernel max_primal_steps max_steps normalise rho sigma solver"),
+    "NaiveBayes": ("classify.naive_bayes", "smoothing"),
+}
+
+
+def inputs_id(engine: Engine, split: Split, contents: Sequence[str]) -> str:
+    """`contents` are the digests of the split's files, the training images' first."""
+    parts = [part for channel in engine.channels for _, part in channel.parts()]
+    stages = [settings_of(stage, _lasting) for stage in (engine.classifier, *parts)]
+    return fingerprint(split, contents, stages, users_code(engine))
+
+
+def _lasting(stage: Stage) -> tuple[str, dict[str, Any]]:
+    """A later setting of gpubof's counts only where it holds a stage or names a file."""
+    settings = stage.get_params(deep=False)
+    if not is_own(type(stage)):
+        return type(stage).__module__, settings
+    module, names = _FORMAT_1.get(type(stage).__name__, ("", ""))
+    kept = {*names.split(), *(key.partition(".")[0] for key, _ in stage.parts())}
+    kept |= {key for key, value in settings.items() if stage.reads_files and names_a_file(value)}
+    return f"gpubof.{module}", {key: value for key, value in settings.items() if key in kept}
