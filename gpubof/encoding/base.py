@@ -27,6 +27,7 @@ class Encoder(Stage):
 
     kind: ClassVar[VectorKind] = VectorKind()
     default_words: ClassVar[int] = DEFAULT_WORDS
+    vocabulary_: Vocabulary
 
     def length(self, words: int, width: int | None = None) -> int:
         """The entries of a vector; the fewest possible if the descriptors' width is not known."""

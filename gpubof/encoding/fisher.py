@@ -21,6 +21,7 @@ class Fisher(ProjectedEncoder):
 
     kind = VectorKind("hellinger", non_negative=False)
     default_words = 128
+    mixture_: dict[str, torch.Tensor]
 
     def __init__(
         self,

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 
@@ -29,6 +29,7 @@ class ProjectedEncoder(Encoder):
     whiten: float
     positions: float
     radii: float
+    projection_: dict[str, Any] | None
 
     def check(self) -> None:
         Pyramid(self.levels, self.weights)

@@ -14,6 +14,8 @@ class Soft(SparseEncoder):
     Distances are in terms of unit-length descriptors, whatever scale they are stored at.
     """
 
+    unit_: float
+
     def __init__(
         self,
         levels: int = 2,

@@ -51,6 +51,7 @@ class Precomputed(Extractor):
     """
 
     suffixes = frozenset([".npz"])
+    layout_: _Layout | None
 
     def __init__(self, unit: float | None = None) -> None:
         self.unit = unit

@@ -26,6 +26,8 @@ class Vocabulary(Stage):
     A size of None leaves the choice to the encoder. The words of uint8 descriptors are uint8.
     """
 
+    words_: torch.Tensor
+
     def __init__(
         self, size: int | None = None, samples_per_word: int = 100, iterations: int = 15
     ) -> None:
