@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from gpubof.core.errors import BadSetting
+from gpubof.core.errors import BadSetting, UserError
 from gpubof.core.stage import Stage, classes_within, clone, is_own
 from gpubof.data.batches import Batches
 from gpubof.data.sources.inputs import Batch
@@ -145,4 +145,7 @@ class Channel(Stage):
             else:
                 vectors = kept.strengths.new_zeros((len(batch), self.vector_length))
             empty = kept.counts == 0
+        # The classifiers' kernels trust the length, and would run past their arrays.
+        if vectors.shape != (expected := (len(batch), self.vector_length)):
+            raise UserError(f"{self.encoding_!r} gave {tuple(vectors.shape)}, not {expected}")
         return Encoded(batch.indices, vectors, found, len(kept.descriptors), empty)

@@ -69,3 +69,12 @@ def test_a_fitted_rule_gets_colour_whatever_the_settings_now_say(labelled):
 def test_the_warm_up_refuses_an_unsaveable_rule_that_its_last_try_drops(folder, tmp_path):
     rule = "selection._target_=own_stages.ForgetfulAndStrict"
     assert "cut would not be saved" in refusal(tmp_path, f"data.root={folder}", rule)
+
+
+def test_an_encoder_that_misstates_its_length_is_refused(labelled):
+    class Misstating(gpubof.Histogram):
+        def length(self, words, width=None):
+            return super().length(words, width) + 1
+
+    with pytest.raises(gpubof.UserError, match=r"Misstating\(\) gave \(1, 168\), not \(1, 169\)"):
+        small(encoding=Misstating()).fit(labelled[0][:6]).transform(labelled[0][:1])

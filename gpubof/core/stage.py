@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from copy import deepcopy
 from functools import cache
 from inspect import Parameter, signature
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from gpubof.core.errors import BadSetting, UserError
 
@@ -181,7 +181,7 @@ def clone(value: Value) -> Value:
     if kind in (list, tuple):
         return kind(map(clone, given))
     if kind is dict:
-        return kind((key, clone(item)) for key, item in given.items())
+        return cast(Value, {key: clone(item) for key, item in given.items()})
     if not _is_estimator(given):
         return deepcopy(value)
     settings = clone(given.get_params(deep=False))
