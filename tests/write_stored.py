@@ -97,8 +97,9 @@ def write_models(folder):
 
 def write_sweep(folder):
     write_pictures(Path("pictures"))
-    done = command("-m", *SWEEP, "hydra.sweep.dir=sweep")
-    assert done.returncode == 0, done.stderr
+    for arguments in (["-m", *SWEEP, "hydra.sweep.dir=sweep"], ["report", "sweep"]):
+        done = command(*arguments)
+        assert done.returncode == 0, done.stderr
     kept = {"result.json", "model.safetensors", "predictions.csv", "split.csv", "results.csv"}
     for path in Path("sweep").rglob("*"):
         if path.name in kept:
