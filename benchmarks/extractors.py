@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import cv2
 import numpy as np
+import simplejpeg
 import torch
 import vlfeat
 from harness import Race, Timed, close, one_thread, race, timed
@@ -111,11 +114,14 @@ def networks(sizes: list[Images], most: int) -> Iterator[Race]:
         )._replace(note=f"{len(few)} of them" if len(few) < len(images) else "")
 
 
-def decoding(images: Images, folder: Path) -> Race:
+def jpeg_files(images: Images, folder: Path) -> list[Path]:
     files = [folder / f"{index}.jpg" for index in range(len(images))]
     for file, rgb in zip(files, colours(images), strict=True):
         Image.fromarray(rgb).save(file, quality=90)
+    return files
 
+
+def decoding(files: list[Path]) -> Race:
     def pillow(file: Path) -> np.ndarray:
         with Image.open(file) as picture:
             picture.draft("L", picture.size)
@@ -130,6 +136,37 @@ def decoding(images: Images, folder: Path) -> Race:
         },
         lambda ours, theirs: close(torch.cat(ours), np.concatenate(theirs, axis=None), 0.01),
     )
+
+
+def seconds_under_the_lock(files: list[Path]) -> float:
+    """For one file: all of reading and shrinking but the two calls that release the lock.
+
+    Those are given ready answers. The system's calls are counted although they release it too.
+    """
+    engine = engine_of(BagOfFeatures(device="cpu"))
+
+    def read() -> list[int]:
+        return [len(batch) for batch in engine.inputs(files).batches]
+
+    def replaying(function: Callable[..., Any]) -> Callable[..., Any]:
+        answers, calls = [], count()
+
+        def replay(*arguments: Any, **options: Any) -> Any:
+            if recording:
+                answers.append(function(*arguments, **options))
+                return answers[-1]
+            return answers[next(calls) % len(answers)]
+
+        return replay
+
+    with (
+        mock.patch.object(simplejpeg, "decode_jpeg", replaying(simplejpeg.decode_jpeg)),
+        mock.patch.object(Image.Image, "resize", replaying(Image.Image.resize)),
+    ):
+        recording = True
+        read()
+        recording = False
+        return timed(read).seconds / len(files)
 
 
 def precomputed(images: Images, folder: Path) -> Race:
@@ -160,10 +197,14 @@ def run(inputs: Inputs, page: Page) -> None:
     sizes = list(inputs.three_sizes.values())
     cv2.setNumThreads(1)
     with one_thread():
-        page.races("reading JPEG files", (decoding(images, inputs.scratch) for images in sizes))
+        reading = (decoding(jpeg_files(images, inputs.scratch)) for images in sizes)
+        page.races("reading JPEG files", reading, target=1)
         for name, (extractor, peer) in EXTRACTORS.items():
             page.races(name, (describing(extractor, peer, images) for images in sizes))
         library = (describing(HessianSIFT(), "Kornia", images, "library") for images in sizes[:2])
         page.races("Hessian SIFT, `backend=library`", [*library, None], target=1)
         page.races("precomputed", (precomputed(images, inputs.scratch) for images in sizes))
         page.races("CNN", networks(sizes, inputs.size(4, 1)))
+        locked = 1e6 * seconds_under_the_lock(inputs.paths(inputs.size(1000, 32)))
+    figure = page.judged("a file under the lock", f"{locked:.0f} µs", locked <= 40, "40 µs")
+    page.text(f"Reading one of the folder's files holds the interpreter's lock for about {figure}.")

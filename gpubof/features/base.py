@@ -6,6 +6,7 @@ from gpubof.core.records import Features, Images
 from gpubof.core.stage import Stage
 from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import PICTURE_SUFFIXES
+from gpubof.data.decoders.reading import ReadingLike
 from gpubof.data.sources.base import Handler, Source
 from gpubof.data.sources.inputs import source_of
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
@@ -41,7 +42,7 @@ class Extractor(Stage):
     cheap: ClassVar[bool] = False
 
     def source(
-        self, images: Any, max_side: int | None, colour: bool, on_unreadable: Handler
+        self, images: Any, max_side: ReadingLike, colour: bool, on_unreadable: Handler
     ) -> Source:
         """Choose how the caller's inputs are read.
 
@@ -49,8 +50,8 @@ class Extractor(Stage):
         ----------
         images
             Whatever was passed to the model.
-        max_side : int or None
-            The length in pixels to which longer pictures are shrunk.
+        max_side : int, Reading or None
+            The length in pixels to which longer pictures are shrunk, or all settings of reading.
         colour : bool
             Whether any stage needs colours as well as grey.
         on_unreadable : callable

@@ -16,6 +16,7 @@ from gpubof.core.errors import RefusedFile, UnreadableImage, UserError
 from gpubof.core.records import Features
 from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import is_path
+from gpubof.data.decoders.reading import ReadingLike
 from gpubof.data.sources.base import Batch, Handler, Source
 from gpubof.data.sources.inputs import source_of
 from gpubof.data.sources.pictures import Pictures
@@ -60,7 +61,7 @@ class Precomputed(Extractor):
         checks.positive("unit", self.unit, also=[None])
 
     def source(
-        self, images: Any, max_side: int | None, colour: bool, on_unreadable: Handler
+        self, images: Any, max_side: ReadingLike, colour: bool, on_unreadable: Handler
     ) -> Source:
         """The source of `Features`, or of the paths of `.npz` files."""
         source = source_of(images, max_side, colour, on_unreadable)
@@ -141,13 +142,23 @@ def _layout_of(features: Features) -> _Layout | None:
     return (width, kind) if count else None
 
 
+def _array(archive: Any, key: str) -> np.ndarray:
+    try:
+        return np.asarray(archive[key])
+    except ValueError:
+        # OpenCV's None for an image without points is saved as a pickle, which is never loaded.
+        if key == "descriptors" and not archive["positions"].size:
+            return np.zeros(0)
+        raise
+
+
 def _read_archive(path: str, unit: float | None) -> Features | UnreadableImage:
     """Whole files with wrong contents are refused, as the program that wrote them needs mending."""
     content = BytesIO(Path(path).read_bytes())  # a failing system is no bad file, and must raise
     try:
         with np.lib.npyio.NpzFile(content) as archive:
             keys = [key for key in (*_REQUIRED, *_OPTIONAL) if key in archive]
-            arrays = {key: np.asarray(archive[key]) for key in keys}
+            arrays = {key: _array(archive, key) for key in keys}
     except MemoryError as error:
         return RefusedFile(path, f"does not fit in memory ({error})")
     except Exception as error:  # zipfile, its codecs and NumPy's parser raise all kinds

@@ -10,7 +10,7 @@ import tifffile
 import torch
 from imagecodecs import png_encode
 from PIL import Image
-from support import picture, texture
+from support import picture
 
 from gpubof import BagOfFeatures, UnreadableImage, UserError, Vocabulary, read_image
 
@@ -163,7 +163,6 @@ def test_shrinks_but_never_enlarges(tmp_path):
     assert_reads_as(tmp_path / "a.jpg", expected, 2, max_side=300)
     assert_reads_as(large, expected, max_side=300)
     assert_reads_as(GREY, GREY, max_side=300)
-    assert read_image(texture(2, 2000), 300).shape == (1, 300)
 
 
 def test_100_megapixels_are_read_and_257_refused(tmp_path, recwarn):
@@ -189,7 +188,8 @@ def truncated(kind):
         ("a.bmp", truncated("BMP"), "truncated"),
         ("a.png", b"", "is empty"),
         ("a.jpg", b"<html>404</html>", "not a picture"),
-        ("a.jpg", b"\0\0\0\x18ftypheic" + bytes(64), "HEIC"),
+        ("a.jpg", b"\0\0\0\x18ftypheic" + bytes(64), "damaged"),
+        ("a.exr", b"v/1\x01" + bytes(64), "OpenEXR"),
         ("a.NEF", truncated("TIFF"), "camera raw"),
         (
             "a.png",

@@ -61,8 +61,9 @@ def test_through_iks_and_every_encoder(original, tmp_path, encoding):
     np.testing.assert_allclose(abs(scores), [float(row["score"]) for row in rows], atol=5e-3)
 
 
-def test_an_image_without_points_needs_no_width(archives, tmp_path):
-    write(archives / "a/-none", descriptors=[], positions=[])
+@pytest.mark.parametrize("nothing", [[], np.array(None)], ids=["empty", "OpenCV's None"])
+def test_an_image_without_points_needs_no_width(archives, tmp_path, nothing):
+    write(archives / "a/-none", descriptors=nothing, positions=[])
     result = run(tmp_path / "out", f"data.root={archives}", *STAGES, "selection=iks")
     assert re.search(r"1 of 21 images have no points.*a/-none\.npz", "\n".join(result["warnings"]))
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ import torch
 from PIL import Image
 from torch.utils.data import IterableDataset
 
-from gpubof.core import checks
 from gpubof.core.errors import UserError
 from gpubof.core.records import Features, Images
 from gpubof.data.decoders.read import is_path, read_pixels
+from gpubof.data.decoders.reading import ReadingLike, as_reading
 from gpubof.data.sources.base import Batch, Handler, Source, fail
 from gpubof.data.sources.pictures import Pictures, on_host
 from gpubof.data.sources.resident import GreyTensors, RecordSource
@@ -20,15 +21,16 @@ from gpubof.data.sources.resident import GreyTensors, RecordSource
 __all__ = ["Batch", "Handler", "Pictures", "Source", "fail", "read_image", "source_of"]
 
 
-def read_image(path: Any, max_side: int | None = None) -> torch.Tensor:
+def read_image(path: Any, max_side: ReadingLike = None) -> torch.Tensor:
     """Read a picture as the grey pixels that the pipeline sees.
 
     Parameters
     ----------
     path : path, PIL image, array or tensor
         An array or tensor is (H, W), (H, W, C) or (C, H, W), with C of 1, 3 or 4.
-    max_side : int, optional
-        A picture with a longer side, in pixels, is shrunk to it. None keeps every size.
+    max_side : int or Reading, optional
+        A picture with a longer side, in pixels, is shrunk to it, unless that would leave it too
+        thin to describe. None keeps every size. A `Reading` can also choose bands.
 
     Returns
     -------
@@ -45,24 +47,25 @@ def read_image(path: Any, max_side: int | None = None) -> torch.Tensor:
     >>> read_image(np.ones((400, 600, 3)), max_side=300).shape
     torch.Size([200, 300])
     """
-    checks.integer("max_side", max_side, 1, optional=True)
     return torch.from_numpy(read_pixels(on_host(path), max_side).copy())
 
 
 def source_of(
-    images: Any, max_side: int | None, colour: bool, on_unreadable: Handler = fail
+    images: Any, max_side: ReadingLike, colour: bool, on_unreadable: Handler = fail
 ) -> Source:
     """The source of a collection of images, of a lone image, or of a record."""
+    reading = as_reading(max_side)
 
     def are_final(sizes: np.ndarray) -> bool:
-        return not max_side or sizes.max(initial=0) <= max_side
+        return not reading.max_side or sizes.max(initial=0) <= reading.max_side
 
     if isinstance(images, Features) or (isinstance(images, Images) and are_final(images.sizes)):
         return RecordSource(images)
     if isinstance(images, Images):
-        return Pictures([*map(images.rgb, range(len(images)))], max_side, colour)
+        colours = [*map(images.rgb, range(len(images)))]  # whose bands are already chosen
+        return Pictures(colours, replace(reading, bands=None), colour)
     items = _as_sequence(images)
-    if (greys := GreyTensors.of(items)) and are_final(greys.sizes):
+    if not reading.bands and (greys := GreyTensors.of(items)) and are_final(greys.sizes):
         return greys
     if len(items) and all(isinstance(item, Features) for item in items):
         return RecordSource(Features.join(list(items)))

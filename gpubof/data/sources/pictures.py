@@ -14,6 +14,7 @@ from PIL import Image
 from gpubof.core.errors import UnreadableImage, UserError
 from gpubof.core.records import Images
 from gpubof.data.decoders.read import is_path, read_modes, read_pixels
+from gpubof.data.decoders.reading import Reading, ReadingLike, as_reading
 from gpubof.data.sources.base import Batch, Handler, Source, fail
 
 Reader = Callable[[Any, Any, str], np.ndarray]  # with the arguments of `read_pixels`
@@ -29,7 +30,7 @@ class Pictures(Source):
     """Paths, PIL images, arrays and tensors. A cache may replace `read` with its own function."""
 
     items: Sequence[Any]
-    max_side: int | None
+    max_side: ReadingLike
     colour: bool
     on_unreadable: Handler = fail
     read: Reader = read_pixels
@@ -39,18 +40,18 @@ class Pictures(Source):
 
     @cached_property
     def weights(self) -> np.ndarray:
-        max_side = self.max_side
+        max_side = as_reading(self.max_side).max_side
         if not isinstance(self.items, list | tuple | np.ndarray | torch.Tensor):
             # Fetching an item of any other sequence may mean decoding it.
             return np.full(len(self), min(max_side or _USUAL_SIDE, _USUAL_SIDE) ** 2, np.int64)
         return np.array([_estimate_pixels(item, max_side) for item in self.items], np.int64)
 
     def chunks(self, span: slice) -> Iterator[Batch]:
-        decoded, pixels = {}, 0
+        reading, decoded, pixels = as_reading(self.max_side), {}, 0
         for index in range(span.start, span.stop):
             item = self.items[index]
             try:
-                decoded[index] = self._decode(on_host(item))
+                decoded[index] = self._decode(on_host(item), reading)
             except UnreadableImage as error:
                 self.on_unreadable(error)
                 continue
@@ -62,11 +63,11 @@ class Pictures(Source):
         if decoded:
             yield _chunk_of(decoded)
 
-    def _decode(self, item: Any) -> list[np.ndarray]:
+    def _decode(self, item: Any, reading: Reading) -> list[np.ndarray]:
         # Grey is not derived from the colours, so that it is the same with and without them.
         modes = ("L", "RGB") if self.colour else ("L",)
         if self.read is read_pixels:
-            return read_modes(item, self.max_side, modes)
+            return read_modes(item, reading, modes)
         return [self.read(item, self.max_side, mode) for mode in modes]
 
 
