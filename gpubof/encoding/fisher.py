@@ -1,3 +1,5 @@
+"""Fisher vectors."""
+
 from collections.abc import Sequence
 
 import torch
@@ -13,10 +15,42 @@ from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class Fisher(ProjectedEncoder):
-    """Fisher vectors on a diagonal Gaussian mixture, grown from the words by `iterations` of EM.
+    """Fisher vectors on a diagonal Gaussian mixture that is grown from the words.
 
     A cell holds the gradients by all priors, means and deviations, over the image's number of
-    points. The classifier's Hellinger map makes them improved Fisher vectors.
+    points: K·(1 + 2d) entries, for K words (128 by default) of d entries. The classifier's
+    Hellinger map makes them improved Fisher vectors.
+
+    Parameters
+    ----------
+    levels : int, default 0
+        The pyramid has levels 0 to `levels`, at most 6, and level l has 2^l × 2^l cells.
+    weights : sequence of float, optional
+        One factor for each level. The default is 1/2^(levels − l).
+    pca : int or None, default 64
+        The number of principal axes that descriptors are projected on; None keeps their own axes.
+    whiten : float, default 0.5
+        How far the axes' variances are evened out, from 0 to 1.
+    positions : float, default 1.5
+        The weight, from 0 to 8, of each point's appended place in its image.
+    radii : float, default 0.0
+        The weight, from 0 to 1, of each point's appended log₂ radius.
+    iterations : int, default 20
+        The rounds of expectation-maximisation.
+
+    References
+    ----------
+    Perronnin, Sánchez and Mensink, "Improving the Fisher Kernel for Large-Scale Image
+    Classification", ECCV 2010.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import BagOfFeatures, Vocabulary
+    >>> images = np.random.default_rng(0).integers(0, 256, (2, 48, 48), np.uint8)
+    >>> model = BagOfFeatures(vocabulary=Vocabulary(4), encoding=Fisher(pca=16))
+    >>> model.fit_transform(images).shape
+    (2, 148)
     """
 
     kind = VectorKind("hellinger", non_negative=False)

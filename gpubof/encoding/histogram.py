@@ -1,3 +1,5 @@
+"""The hard histogram."""
+
 from collections.abc import Sequence
 
 import torch
@@ -10,9 +12,29 @@ from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class Histogram(Encoder):
-    """Counts of nearest words in every cell of a spatial pyramid, times its level's weight.
+    """Counts of nearest words in every cell of a spatial pyramid.
 
-    `levels=0` is the orderless bag.
+    A vector has K entries a cell, for K words (1024 by default). `levels=0` is the orderless bag.
+
+    Parameters
+    ----------
+    levels : int, default 2
+        The pyramid has levels 0 to `levels`, at most 6, and level l has 2^l × 2^l cells.
+    weights : sequence of float, optional
+        One factor for each level. The default is 1/2^(levels − l).
+
+    References
+    ----------
+    Lazebnik, Schmid and Ponce, "Beyond Bags of Features", CVPR 2006.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import BagOfFeatures, Vocabulary
+    >>> images = np.random.default_rng(0).integers(0, 256, (2, 48, 48), np.uint8)
+    >>> model = BagOfFeatures(vocabulary=Vocabulary(4), encoding=Histogram(levels=1))
+    >>> model.fit_transform(images).shape
+    (2, 20)
     """
 
     def __init__(self, levels: int = 2, weights: Sequence[float] | None = None) -> None:

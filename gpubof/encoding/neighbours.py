@@ -1,3 +1,5 @@
+"""What the encoders that use several nearest words share."""
+
 import torch
 
 from gpubof.core import checks

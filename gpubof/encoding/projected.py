@@ -1,3 +1,5 @@
+"""What the encoders that work in a projected space share."""
+
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -57,7 +59,14 @@ class ProjectedEncoder(Encoder):
         """Learn what else the code needs from the projected sample."""
 
     def project(self, features: Features, context: Context = DEFAULT_CONTEXT) -> Features:
-        """The features in the space of this encoder's words."""
+        """Give the features in the space of this encoder's words.
+
+        Parameters
+        ----------
+        features : Features
+            N points of n images, like those of the training images.
+        context : Context, optional
+        """
         if self.projection_ is None:
             return features
         return Projection(**self.projection_).apply(features, context.backend)

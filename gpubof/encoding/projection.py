@@ -18,7 +18,7 @@ _LEAST_RADIUS = 0.5  # a pixel's own
 _FEWEST_8_BIT_AXES = 16  # with fewer, rounding would merge different points
 
 
-def _octaves(features: Features) -> torch.Tensor:
+def _log_radii(features: Features) -> torch.Tensor:
     return features.scales.double().clamp_(min=_LEAST_RADIUS).log2_()
 
 
@@ -67,7 +67,7 @@ class Projection:
         axes = (axes * _LARGEST_AXIS_ENTRY / axes.abs().max()).round() if whole else axes
         floor = float((axes @ covariance * axes).sum()) / len(axes)
         axes = axes.float().contiguous().to(sample.device)
-        usual, from_8_bit = float(_octaves(features).sum()) / count, sample.dtype == torch.uint8
+        usual, from_8_bit = float(_log_radii(features).sum()) / count, sample.dtype == torch.uint8
         return cls(mean.float(), axes, floor, float(positions), float(radii), usual, from_8_bit)
 
     def apply(self, features: Features, backend: str) -> Features:
@@ -82,7 +82,7 @@ class Projection:
             appended = features.relative_positions().clamp_(0, 1).sub_(0.5)
             appended *= self.positions * unit
         if self.radii:
-            octaves = _octaves(features).sub_(self.usual_octave).mul_(self.radii).clamp_(-1, 1)
+            octaves = _log_radii(features).sub_(self.usual_octave).mul_(self.radii).clamp_(-1, 1)
             appended = torch.cat([appended, octaves.mul_(unit).float()[:, None]], 1)
         points = descriptors.new_empty(
             (len(descriptors), width), dtype=torch.uint8 if compact else torch.float32

@@ -1,3 +1,5 @@
+"""What the max-pooling encoders share."""
+
 import torch
 
 from gpubof.core.records import Features

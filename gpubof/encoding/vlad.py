@@ -1,3 +1,5 @@
+"""VLAD."""
+
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,10 +14,42 @@ from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class VLAD(NeighbourEncoder):
-    """For each word, the sum of its points' residuals: signed square roots, at unit length.
+    """Vectors of locally aggregated descriptors: for each word, the sum of its points' residuals.
 
-    A point belongs to each of its `neighbours` nearest words. A cell holds its words in turn, and
-    a word without points gives zeros.
+    Each word's sum takes a signed square root and is scaled to unit length; a word without points
+    gives zeros. A cell has K·d entries, for K words (256 by default) of d entries, where d is
+    `pca` plus two for `positions` and one for `radii`.
+
+    Parameters
+    ----------
+    levels : int, default 0
+        The pyramid has levels 0 to `levels`, at most 6, and level l has 2^l × 2^l cells.
+    weights : sequence of float, optional
+        One factor for each level. The default is 1/2^(levels − l).
+    pca : int or None, default 64
+        The number of principal axes that descriptors are projected on; None keeps their own axes.
+    whiten : float, default 0.5
+        How far the axes' variances are evened out, from 0 to 1.
+    positions : float, default 1.5
+        The weight, from 0 to 8, of each point's appended place in its image.
+    radii : float, default 0.0
+        The weight, from 0 to 1, of each point's appended log₂ radius.
+    neighbours : int, default 1
+        A point belongs to this many nearest words, at most 64.
+
+    References
+    ----------
+    Jégou, Douze, Schmid and Pérez, "Aggregating Local Descriptors into a Compact Image
+    Representation", CVPR 2010. Arandjelović and Zisserman, "All about VLAD", CVPR 2013.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import BagOfFeatures, Vocabulary
+    >>> images = np.random.default_rng(0).integers(0, 256, (2, 48, 48), np.uint8)
+    >>> model = BagOfFeatures(vocabulary=Vocabulary(4), encoding=VLAD(pca=16))
+    >>> model.fit_transform(images).shape
+    (2, 72)
     """
 
     kind = VectorKind("l2", non_negative=False)

@@ -1,3 +1,5 @@
+"""Dense SIFT, at one scale or several."""
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,17 +17,41 @@ from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.runtime.devices import require_memory
 
 _SMALLEST_SCALE, _LARGEST_SCALE = 1 / 64, 4
-_CHECKED_BYTES = 1 << 30  # asking the system costs more than a small batch's worry
+_CHECKED_BYTES = 1 << 30  # below this, asking the system for its free memory is not worth the time
 
 
 class DenseSIFT(Extractor):
-    """SIFT descriptors of 4 × 4 cells, each `cell` pixels wide, every `step` pixels.
+    """SIFT descriptors on a regular grid.
 
-    `overlap` pools each cell with a triangle twice its width, as Lowe's SIFT does. `root` gives
-    RootSIFT. A point's strength is its descriptor's norm before normalisation.
+    A descriptor has 4 × 4 cells of 8 angles, in Kornia's order, and is stored as uint8 at 512 times
+    unit length. A point's strength is its descriptor's norm before normalisation. A flat patch
+    gives zeros, and an image under `3 * cell` pixels has no points.
 
-    The image is resized by each factor of `scales` in turn and described on the same grid.
-    Positions and radii are in the pixels of the image as it was given.
+    Parameters
+    ----------
+    step : int, default 4
+        Pixels between descriptors, from 1 to 1024.
+    cell : int, default 8
+        The width of a cell in pixels, from 1 to 256.
+    overlap : bool, default False
+        Pool each cell with a triangle twice its width, as Lowe's SIFT does.
+    root : bool, default True
+        Give RootSIFT: the square root of the L1-normalised descriptor.
+    scales : sequence of float, default (1.0,)
+        The image is resized by each factor, from 1/64 to 4, and described on the same grid.
+        Positions and radii are in the pixels of the image as it was given.
+
+    References
+    ----------
+    Lowe, "Distinctive Image Features from Scale-Invariant Keypoints", IJCV 2004.
+    Arandjelović and Zisserman, "Three Things Everyone Should Know to Improve Object Retrieval",
+    CVPR 2012.
+
+    Examples
+    --------
+    >>> images = Images.of([np.zeros((32, 40), np.uint8)])
+    >>> DenseSIFT(step=4).extract(images).descriptors.shape
+    torch.Size([15, 128])
     """
 
     cheap = True

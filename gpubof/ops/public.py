@@ -8,6 +8,7 @@ import torch
 from gpubof.core import checks
 from gpubof.core.arrays import as_descriptors, as_tensor
 from gpubof.core.errors import UserError
+from gpubof.core.ragged import indices_of
 from gpubof.ops.iterative_selection import select_batch
 from gpubof.ops.sift import describe_batch
 from gpubof.ops.sift.grid import Grid
@@ -23,9 +24,35 @@ def dense_sift(
     root: bool = True,
     backend: str = "auto",
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """An (H, W) uint8 image's (n, 128) uint8 descriptors and their (n, 2) x, y.
+    """Describe one image by SIFT on a regular grid.
 
-    Entries are in Kornia's order, at 512 times unit length. Too small an image has no points.
+    Parameters
+    ----------
+    image : array or Tensor
+        (H, W) uint8, on any device. One under `3 * cell` pixels has no points.
+    step, cell : int
+        The pixels between descriptors, and the width of each of a descriptor's 4 × 4 cells.
+    overlap : bool, default False
+        Pool each cell with a triangle twice its width.
+    root : bool, default True
+        Give RootSIFT.
+    backend : {"auto", "fused", "library"}
+
+    Returns
+    -------
+    descriptors : Tensor
+        (n, 128) uint8 in Kornia's order, at 512 times unit length.
+    positions : Tensor
+        (n, 2) float32: x and y in pixels.
+
+    References
+    ----------
+    Lowe, "Distinctive Image Features from Scale-Invariant Keypoints", IJCV 2004.
+
+    Examples
+    --------
+    >>> dense_sift(np.zeros((24, 28), np.uint8))[1].tolist()
+    [[11.5, 11.5], [15.5, 11.5]]
     """
     image = as_tensor(image)
     if image.ndim != 2 or image.dtype != torch.uint8:
@@ -41,9 +68,32 @@ def dense_sift(
 def iks(
     descriptors: Any, threshold: float, seed: int = 0, *, backend: str = "auto"
 ) -> torch.Tensor:
-    """The ascending indices that Iterative Keypoint Selection keeps of (n, d) descriptors.
+    """Iterative Keypoint Selection: keep a random point, drop those near it, and repeat.
 
-    The threshold is a Euclidean distance in the descriptors' own units.
+    Parameters
+    ----------
+    descriptors : array or Tensor
+        (n, d), uint8 or float, on any device.
+    threshold : float
+        A Euclidean distance in the descriptors' own units; dense SIFT's unit length is 512.
+    seed : int, default 0
+        Decides the order in which points are visited.
+    backend : {"auto", "fused", "library"}
+
+    Returns
+    -------
+    Tensor
+        The ascending int64 indices of the points that are kept.
+
+    References
+    ----------
+    Ranathunga and Ramanan, "An Improved Approach of Iterative Keypoint Selection with Spatial
+    Pyramid Matching for Visual Object Classification".
+
+    Examples
+    --------
+    >>> len(iks(np.uint8([[0], [1], [90]]), threshold=5))
+    2
     """
     descriptors = as_descriptors("descriptors", descriptors)
     checks.non_negative("threshold", threshold)
@@ -54,15 +104,33 @@ def iks(
             f"Dense SIFT is stored at 512 times unit length: pass {threshold * 512:g}."
         )
     offsets = torch.tensor([0, len(descriptors)], device=descriptors.device)
-    return select_batch(descriptors, offsets, float(threshold), seed, backend).nonzero()[:, 0]
+    return indices_of(select_batch(descriptors, offsets, float(threshold), seed, backend))
 
 
 def nearest_words(
     descriptors: Any, words: Any, k: int, *, backend: str = "auto"
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The (n, k) indices and squared distances of the nearest words, nearest first.
+    """Find each descriptor's `k` nearest words. A tie goes to the lowest index.
 
-    A tie goes to the lowest index. The search is exact when both arguments are uint8.
+    Parameters
+    ----------
+    descriptors : array or Tensor
+        (n, d), on any device.
+    words : array or Tensor
+        (K, d). The search is exact when both are uint8.
+    k : int
+        From 1 to K.
+    backend : {"auto", "fused", "library"}
+
+    Returns
+    -------
+    indices, squared_distances : Tensor
+        (n, k) int64 and float32, nearest first.
+
+    Examples
+    --------
+    >>> nearest_words(np.uint8([[7]]), np.uint8([[0], [10], [99]]), k=2)
+    (tensor([[1, 0]]), tensor([[ 9., 49.]]))
     """
     descriptors, words = as_descriptors("descriptors", descriptors), as_descriptors("words", words)
     if descriptors.shape[1] != words.shape[1] or not len(words):
@@ -78,5 +146,24 @@ def nearest_words(
 
 
 def nearest_word(descriptors: Any, words: Any, *, backend: str = "auto") -> torch.Tensor:
-    """The (n,) indices of the nearest of (K, d) words to (n, d) descriptors."""
+    """Find each descriptor's nearest word. A tie goes to the lowest index.
+
+    Parameters
+    ----------
+    descriptors : array or Tensor
+        (n, d), on any device.
+    words : array or Tensor
+        (K, d). The search is exact when both are uint8.
+    backend : {"auto", "fused", "library"}
+
+    Returns
+    -------
+    Tensor
+        (n,) int64 indices of words.
+
+    Examples
+    --------
+    >>> nearest_word(np.uint8([[7], [2]]), np.uint8([[0], [10]]))
+    tensor([1, 0])
+    """
     return nearest_words(descriptors, words, 1, backend=backend)[0][:, 0]

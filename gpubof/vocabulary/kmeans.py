@@ -21,9 +21,33 @@ _ROWS_AT_ONCE = PerDevice(1 << 9, 1 << 18)
 
 
 class Vocabulary(Stage):
-    """`size` words, from `iterations` rounds of k-means on about `samples_per_word` points each.
+    """Visual words: the centres that k-means finds among descriptors.
 
-    A size of None leaves the choice to the encoder. The words of uint8 descriptors are uint8.
+    The same uint8 descriptors and seed give the same words on every backend and device.
+
+    Parameters
+    ----------
+    size : int, optional
+        The number of words K. The default is the encoder's own, or 1024 without an encoder.
+    samples_per_word : int, default 100
+        In a pipeline, k-means runs on about this many points a word, drawn evenly from the images.
+    iterations : int, default 15
+        The rounds of k-means.
+
+    Attributes
+    ----------
+    words_ : Tensor
+        (K, d). The words of uint8 descriptors are rounded to uint8, and others are float32.
+
+    References
+    ----------
+    Csurka, Dance, Fan, Willamowski and Bray, "Visual Categorization with Bags of Keypoints", 2004.
+
+    Examples
+    --------
+    >>> descriptors = np.uint8([[0], [2], [200], [204]])
+    >>> sorted(Vocabulary(size=2).fit(descriptors).words_.flatten().tolist())
+    [1, 202]
     """
 
     words_: torch.Tensor
@@ -41,7 +65,15 @@ class Vocabulary(Stage):
         checks.integer("iterations", self.iterations, 1)
 
     def fit(self, descriptors: Any, context: Context = DEFAULT_CONTEXT) -> Self:
-        """Cluster all of the (n, d) descriptors."""
+        """Cluster all of the descriptors, and return the vocabulary.
+
+        Parameters
+        ----------
+        descriptors : array or Tensor
+            (n, d), uint8 or float, with at least `size` different rows.
+        context : Context, optional
+            Gives the seed and the backend.
+        """
         self.check()
         descriptors = as_descriptors("descriptors", descriptors)
         descriptors = descriptors.float() if descriptors.is_floating_point() else descriptors
@@ -62,7 +94,22 @@ class Vocabulary(Stage):
     def nearest(
         self, descriptors: torch.Tensor, k: int = 1, context: Context = DEFAULT_CONTEXT
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The (n, k) indices and squared distances of the nearest words, nearest first."""
+        """Find each descriptor's nearest words. A tie goes to the lowest index.
+
+        Parameters
+        ----------
+        descriptors : Tensor
+            (n, d), of the words' dtype.
+        k : int, default 1
+            The number of words for each descriptor.
+        context : Context, optional
+            Gives the backend and the timer.
+
+        Returns
+        -------
+        indices, squared_distances : Tensor
+            (n, k) int64 and float32, nearest first, in the descriptors' stored units.
+        """
         words = self.words_
         require_like(descriptors, words.shape[1], words.dtype)
         checks.integer("k", k, 1, len(words))

@@ -208,7 +208,7 @@ def assert_is_exhaustive(descriptors, words, k, backend, device):
 class TestNearestWord:
     @pytest.fixture(autouse=True)
     def pruning_from_the_start(self, monkeypatch):
-        monkeypatch.setattr(cpu_words, "_WORTH_SKETCHING", 0)
+        monkeypatch.setattr(cpu_words, "_FEWEST_TO_SKETCH", 0)
 
     @pytest.mark.parametrize(
         ("count", "words", "k"),

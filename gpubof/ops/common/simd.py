@@ -233,7 +233,7 @@ def store_totals(_: Any, array: Any, index: Any, a: Any, b: Any, c: Any, d: Any)
 def transpose_8(
     _: Any, source: Any, start: Any, stride: Any, target: Any, place: Any, pitch: Any
 ) -> Any:
-    """Copy 8 × 8 int32, turned over. The rows lie `stride` apart, and then `pitch` apart."""
+    """Copy 8 × 8 int32, transposed. The rows lie `stride` apart, and then `pitch` apart."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def addresses(first: int) -> Any:

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gpubof.ops.common.tuning import tuned
+from gpubof.ops.common.tuning import launch_options, tuned
 from gpubof.ops.gram.reference import HARMONIC, MINIMUM, TINY, Term, sums_from_distances
 
 TUNINGS = (64, 8), (64, 4), (32, 2)  # vectors along a tile's side, and warps
@@ -55,7 +55,17 @@ def pair_sums(left: torch.Tensor, right: torch.Tensor, term: Term) -> torch.Tens
     name, power = (term, 0.0) if term in (MINIMUM, HARMONIC) else ("power", float(term))
     with torch.cuda.device_of(sums):
         _pair_sums[height // tile, width // tile](
-            first, second, sums, height, width, length, power, name, tile, _DEPTH, num_warps=warps
+            first,
+            second,
+            sums,
+            height,
+            width,
+            length,
+            power,
+            name,
+            tile,
+            _DEPTH,
+            **launch_options(warps),
         )
     sums = sums[: len(left), : len(right)]
     return sums_from_distances(sums, left, right, term) if name == "power" else sums

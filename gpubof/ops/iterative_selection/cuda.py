@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from gpubof.ops.common.cuda_tiles import NEVER, load_centred, padded_width, warps_for
-from gpubof.ops.common.tuning import tuned
+from gpubof.ops.common.tuning import launch_options, tuned
 from gpubof.ops.iterative_selection import reference
 
 
@@ -88,6 +88,6 @@ def iks(
             _select[(images,)](
                 descriptors.contiguous(), offsets.contiguous(), order, values, norms, kept,
                 int(limit), width, padded_width(width), block, tile,
-                num_warps=warps_for(width, warps),
+                **launch_options(warps_for(width, warps)),
             )  # fmt: skip
     return kept.view(torch.bool)

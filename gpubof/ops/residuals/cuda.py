@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gpubof.ops.common.tuning import tuned
+from gpubof.ops.common.tuning import launch_options, tuned
 from gpubof.runtime.threads import slices
 
 TUNINGS = (32, 4), (8, 2), (128, 8)  # points of one program, and warps
@@ -52,7 +52,8 @@ def sum_residuals(
             with torch.cuda.device_of(points):
                 _add_residuals[(triton.cdiv(count, rows),)](
                     points[part], words, nearest[part], cells[part], sums,
-                    count, words.shape[1], len(words), nearest.shape[1], rows, num_warps=warps,
+                    count, words.shape[1], len(words), nearest.shape[1], rows,
+                    **launch_options(warps),
                 )  # fmt: skip
         return sums.float()
 

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from gpubof.core.ragged import owners_of, starts_of, upload
-from gpubof.ops.common.tuning import tuned
+from gpubof.ops.common.tuning import launch_options, tuned
 
 TUNINGS = (256, 4), (128, 4), (1024, 8)  # pixels of one program, and warps
 # The columns of the table of images.
@@ -64,6 +64,6 @@ def resize(
     owners = owners_of(upload(blocks, pixels.device), int(blocks[-1]))
     with torch.cuda.device_of(pixels):
         _resize[(len(owners),)](
-            pixels, upload(table, pixels.device), owners, resized, block, num_warps=warps
+            pixels, upload(table, pixels.device), owners, resized, block, **launch_options(warps)
         )
     return resized

@@ -1,6 +1,6 @@
 """Dense SIFT in one pass over an image's rows.
 
-A row is first dealt into `step` planes (pixel x goes to plane x mod step), so that the pixels of
+A row is first split into `step` planes (pixel x goes to plane x mod step), so that the pixels of
 neighbouring descriptors are neighbours in memory, and every later step is a contiguous vector
 operation on 16 descriptors. Only a few rows of each intermediate exist at a time.
 """
@@ -75,10 +75,10 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
 
 
 @inlined
-def _deal(
+def _split_into_planes(
     pixels: Any, margin: int, step: int, line: Any, fours: Any, rows: Any, start: int
 ) -> None:
-    """Deal a row of pixels into planes, with its ends repeated into the margins."""
+    """Split a row of pixels into planes, with its ends repeated into the margins."""
     plane, width = len(fours), min(len(pixels), len(line) - margin)
     for x in range(margin):
         line[x] = pixels[0]
@@ -238,7 +238,9 @@ def _describe_band(
         slot = (y - top) % taps
         if 0 <= y < height:
             while dealt <= min(y + 1, height - 1):
-                _deal(image[dealt], step + before, step, line, fours, rows, 1 + dealt % 3 * size)
+                _split_into_planes(
+                    image[dealt], step + before, step, line, fours, rows, 1 + dealt % 3 * size
+                )
                 dealt += 1
             above, below = max(y - 1, 0) % 3, min(y + 1, height - 1) % 3
             _vote(rows, 1 + above * size, 1 + y % 3 * size, 1 + below * size, inside, plane, votes)

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from gpubof.core.ragged import owners_of, starts_of, upload
-from gpubof.ops.common.tuning import tuned
+from gpubof.ops.common.tuning import launch_options, tuned
 from gpubof.ops.sift import grid as sift
 from gpubof.ops.sift.grid import DensePoints, Grid
 
@@ -167,11 +167,12 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
         _pool_cells[(int(cell_blocks[-1]),)](
             pixels, table, owners(cell_blocks), upload(grid.window, device),
             upload(phases.astype(np.int32), device), cells,
-            grid.step, len(grid.window), len(phases), blocks.cells, num_warps=blocks.warps,
+            grid.step, len(grid.window), len(phases), blocks.cells,
+            **launch_options(blocks.warps),
         )  # fmt: skip
         _describe[(int(point_blocks[-1]),)](
             cells, table, owners(point_blocks), upload(shift_of * len(phases) + phase_of, device),
             *points, grid.first_centre, grid.step, len(phases), grid.root, blocks.points,
-            num_warps=blocks.warps,
+            **launch_options(blocks.warps),
         )  # fmt: skip
     return points

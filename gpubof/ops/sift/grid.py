@@ -1,4 +1,4 @@
-"""The geometry and constants of dense SIFT, which all its forms share.
+"""The geometry and constants of dense SIFT, which all its kernels share.
 
 Conventions (Kornia's, with `padding=0`): pixel centres are whole numbers, x runs right and y down.
 Descriptor (i, j) has 4 × 4 cells, and cell (cy, cx) pools a triangular window at the pixel

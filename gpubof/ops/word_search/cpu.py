@@ -9,16 +9,16 @@ import torch
 from gpubof.ops.common.cpu_tiles import ROWS, product, round_up
 from gpubof.ops.common.simd import LANES, inlined, kernel
 from gpubof.ops.word_search.cpu_exhaustive import NO_KEY, PANEL, Block, Scoring, search_in_full
-from gpubof.ops.word_search.cpu_pruning import GROUP, Words, make_room, search_by_sketch
+from gpubof.ops.word_search.cpu_pruning import GROUP, Words, make_workspace, search_by_sketch
 from gpubof.ops.word_search.cpu_sketches import AXES, blank_sketches, sketch
 from gpubof.runtime.threads import slices, thread_map, using_threads
 
 _BLOCK = 64  # descriptors that meet a panel while it is in the cache
-_SHARE = 1 << 17  # distances worth a thread
-_WORTH_SKETCHING = 1 << 11  # descriptors that repay making the words' sketches
-_WIDEST = 256  # that is sketched: finding the axes takes time cubic in the width
+_DISTANCES_A_THREAD = 1 << 17  # fewer are not worth handing to another thread
+_FEWEST_TO_SKETCH = 1 << 11  # with fewer descriptors, making the words' sketches does not pay
+_WIDEST = 256  # wider words are not sketched, since finding their axes takes cubic time
 _PAYOFF = 4  # a pruned search saves this many times what a failed one wastes
-_MOST_PATIENCE = 32  # blocks searched in full before sketches are tried again
+_LONGEST_BACKOFF = 32  # blocks searched in full before sketches are tried again
 
 
 class WordSearch:
@@ -46,14 +46,14 @@ class WordSearch:
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
         values, count = descriptors.contiguous().numpy(), len(descriptors)
         self._searched += count
-        prune = self._prunable and self._searched >= _WORTH_SKETCHING
+        prune = self._prunable and self._searched >= _FEWEST_TO_SKETCH
         tables = self._mean, self._scoring, self._words if prune else _unused_words(), prune
         indices, distances = np.empty((count, k), np.int64), np.empty((count, k), np.float32)
 
         def search(at: slice) -> None:
             _search(values[at], *tables, indices[at], distances[at])
 
-        threads = max(1, min(torch.get_num_threads(), count * self._count // _SHARE))
+        threads = max(1, min(torch.get_num_threads(), count * self._count // _DISTANCES_A_THREAD))
         thread_map(search, slices(count, -(-count // threads)))
         return torch.from_numpy(indices), torch.from_numpy(distances)
 
@@ -66,7 +66,7 @@ def _unused_words() -> Words:
 
 @inlined
 def _fill(block: Block, descriptors: Any, mean: Any) -> int:
-    """Take in some descriptors. The last repeats, to make a multiple of four rows."""
+    """Copy centred descriptors into the block. The last repeats, to make a multiple of four rows."""
     count, entries, pairs = len(descriptors), block.rows.view(np.int16), block.pairs
     rows = -(-count // ROWS) * ROWS
     for row in range(rows):
@@ -88,8 +88,8 @@ def _search(
     pairs, k = len(scoring.tiles) // len(scoring.offsets), indices.shape[1]
     best = np.empty((_BLOCK, k), np.int64)
     block = Block(np.zeros(_BLOCK * pairs, np.int32), pairs, np.empty(_BLOCK, np.int64), best)
-    own, room, scores = blank_sketches(_BLOCK), make_room(), np.empty(ROWS * PANEL, np.int32)
-    waiting, patience = 0 if prune else len(descriptors), 1
+    own, work, scores = blank_sketches(_BLOCK), make_workspace(), np.empty(ROWS * PANEL, np.int32)
+    waiting, backoff = 0 if prune else len(descriptors), 1
     for done in range(0, len(descriptors), _BLOCK):
         rows = _fill(block, descriptors[done : done + _BLOCK], mean)
         if not waiting:
@@ -98,17 +98,17 @@ def _search(
         gain = 0
         for start in range(0, len(scoring.offsets), PANEL):
             for first in range(0, rows, ROWS):
-                if not waiting and search_by_sketch(block, own, first, words, start, room):
+                if not waiting and search_by_sketch(block, own, first, words, start, work):
                     gain += _PAYOFF
                 else:
                     search_in_full(block, first, scoring, start, scores)
                     gain -= 1
         if waiting:
             waiting -= 1
-        elif gain < 0:  # as on noise: search in full, and for longer each time
-            waiting, patience = patience, min(2 * patience, _MOST_PATIENCE)
+        elif gain < 0:  # pruning has not paid, as on noise, so the next blocks go without it
+            waiting, backoff = backoff, min(2 * backoff, _LONGEST_BACKOFF)
         else:
-            patience = 1
+            backoff = 1
         for row in range(min(_BLOCK, len(descriptors) - done)):
             for place in range(k):
                 indices[done + row, place] = best[row, place] & 0xFFFFFFFF

@@ -2,7 +2,7 @@
 
 Words and descriptors are rounded to a fine grid, which moves no distance by more than the lengths
 of two rounding errors. The search there gives a short list, which is measured in float. The rare
-descriptor for which a word off the list could still be nearer goes to the library's search.
+descriptor for which a word off the list could still be nearer goes to the reference.
 """
 
 import math
@@ -14,7 +14,7 @@ import torch
 
 from gpubof.ops.common.simd import kernel
 from gpubof.ops.word_search import cpu as exact
-from gpubof.ops.word_search import reference as library
+from gpubof.ops.word_search import reference
 from gpubof.ops.word_search.cpu_exhaustive import NO_KEY, offer
 from gpubof.runtime.threads import slices, thread_map
 
@@ -37,8 +37,8 @@ class WordSearch:
         self._on_grid = exact.WordSearch(torch.from_numpy(rounded))
 
     @cached_property
-    def _library(self) -> library.WordSearch:
-        return library.WordSearch(torch.from_numpy(self._words))
+    def _reference(self) -> reference.WordSearch:
+        return reference.WordSearch(torch.from_numpy(self._words))
 
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
         values, count = descriptors.contiguous().numpy(), len(descriptors)
@@ -52,7 +52,7 @@ class WordSearch:
             others = (np.sqrt(rough.numpy()[:, -1]) - errors - self._error) / self._scale
             doubtful = at.start + np.flatnonzero(~(others > np.sqrt(distances[at, -1])))
             if len(doubtful):
-                again = self._library(torch.from_numpy(values[doubtful]), k)
+                again = self._reference(torch.from_numpy(values[doubtful]), k)
                 indices[doubtful], distances[doubtful] = (part.numpy() for part in again)
 
         thread_map(search, slices(count, _PART))

@@ -46,7 +46,7 @@ class WordSketches(NamedTuple):
 
     axes: np.ndarray
     step: float
-    box: np.ndarray  # half its sides; a descriptor's coordinates are raised by this, to be unsigned
+    box: np.ndarray  # half-sides of the clamping box, added to make coordinates unsigned
     tiles: np.ndarray  # negated coordinates, 32 words to a tile
     rests: np.ndarray
     offsets: np.ndarray  # the part of a bound that depends on the word alone
@@ -72,7 +72,7 @@ class WordSketches(NamedTuple):
         rounded = np.zeros((count, AXES + 1), np.int64)
         rounded[: len(words)] = np.rint(exact)
         offsets = (np.square(rounded).sum(1) + 1) // 2 + rounded[:, :AXES] @ box - 2**15
-        offsets[len(words) :] = 0  # far, but with room for a descriptor's part
+        offsets[len(words) :] = 0  # padding words are far, yet cannot overflow
         pairs = -rounded[:, :AXES].reshape(-1, SHORT_LANES, 2, LANES).transpose(0, 3, 1, 2)
         return cls(
             as_tiles(axes.T.numpy(), AXES, width),

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from gpubof.ops.common.cuda_tiles import NEVER, load_centred, padded_width, warps_for
-from gpubof.ops.common.tuning import tuned
+from gpubof.ops.common.tuning import launch_options, tuned
 
 
 class Blocks(NamedTuple):
@@ -88,6 +88,6 @@ class WordSearch:
                     descriptors, self._words, self._biases, indices, distances,
                     count, width, len(self._words), place, k,
                     padded_width(width), rows, tile, tiles, place == 0,
-                    num_warps=warps_for(width, warps),
+                    **launch_options(warps_for(width, warps)),
                 )  # fmt: skip
         return indices, distances
