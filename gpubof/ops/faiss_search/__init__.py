@@ -1,6 +1,7 @@
 """The `library` backend's nearest word on a GPU, by FAISS's exhaustive search."""
 
 from functools import cache
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,8 +22,7 @@ class FaissSearch:
         self._words, self._for_several = _centred(words), reference.WordSearch(words)
 
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-        import faiss
-
+        faiss: Any = import_module("faiss")  # its stubs leave out some GPU functions
         if k > 1:  # FAISS lists equally near words in no fixed order
             return self._for_several(descriptors, k)
         device = descriptors.device

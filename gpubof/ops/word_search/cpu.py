@@ -14,7 +14,7 @@ from gpubof.ops.word_search.cpu_sketches import AXES, blank_sketches, sketch
 from gpubof.runtime.threads import slices, thread_map, using_threads
 
 _BLOCK = 64  # descriptors that meet a panel while it is in the cache
-_DISTANCES_A_THREAD = 1 << 17  # fewer are not worth handing to another thread
+_THREAD_DISTANCES = 1 << 17  # fewer are not worth handing to another thread
 _FEWEST_TO_SKETCH = 1 << 11  # with fewer descriptors, making the words' sketches does not pay
 _WIDEST = 256  # wider words are not sketched, since finding their axes takes cubic time
 _PAYOFF = 4  # a pruned search saves this many times what a failed one wastes
@@ -53,7 +53,7 @@ class WordSearch:
         def search(at: slice) -> None:
             _search(values[at], *tables, indices[at], distances[at])
 
-        threads = max(1, min(torch.get_num_threads(), count * self._count // _DISTANCES_A_THREAD))
+        threads = max(1, min(torch.get_num_threads(), count * self._count // _THREAD_DISTANCES))
         thread_map(search, slices(count, -(-count // threads)))
         return torch.from_numpy(indices), torch.from_numpy(distances)
 
@@ -66,7 +66,7 @@ def _unused_words() -> Words:
 
 @inlined
 def _fill(block: Block, descriptors: Any, mean: Any) -> int:
-    """Copy centred descriptors into the block. The last repeats, to make a multiple of four rows."""
+    """Copy centred descriptors into the block. The last repeats to fill a group of four."""
     count, entries, pairs = len(descriptors), block.rows.view(np.int16), block.pairs
     rows = -(-count // ROWS) * ROWS
     for row in range(rows):
