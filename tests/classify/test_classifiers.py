@@ -131,7 +131,9 @@ def test_scale_changes_nothing_even_without_normalising(kernel):
     np.testing.assert_allclose(small, large, atol=0.01)
 
 
-@pytest.mark.parametrize(("kernel", "beaten"), [("linear", 10), ("chi2", 0.1)])
+@pytest.mark.parametrize(
+    ("kernel", "beaten"), [("linear", 10), pytest.param("chi2", 0.1, marks=pytest.mark.slow)]
+)
 def test_automatic_cost_is_the_one_that_svc_validates_best(kernel, beaten, device):
     train, labels = histograms(100)
     labels = np.where(np.arange(100) % 4, labels, np.random.default_rng(0).permutation(labels))

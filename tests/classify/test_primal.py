@@ -57,6 +57,7 @@ def test_reaches_the_minimum_that_scikit_learn_finds(make, normalised, C, device
     np.testing.assert_allclose(model.decision_function(test), expected, atol=0.05)
 
 
+@pytest.mark.slow
 def test_is_as_accurate_as_the_dual(device):
     (train, labels), (test, truth) = (
         histograms(600, classes=35),
@@ -163,7 +164,9 @@ def test_memory_for_all_classes_is_checked_before_any_vector_is_read(monkeypatch
         model.fit_batches(unread, np.arange(1000) % 500, 21504, CPU, Context(), VectorKind())
 
 
-@pytest.mark.parametrize("encoder", [gpubof.VLAD, gpubof.Fisher])
+@pytest.mark.parametrize(
+    "encoder", [gpubof.VLAD, pytest.param(gpubof.Fisher, marks=pytest.mark.slow)]
+)
 def test_the_true_length_is_refused_before_any_image_is_encoded(encoder, labelled, monkeypatch):
     """The descriptors' width, and so the vectors' length, is known only after fitting the words."""
     encoding, room = encoder(pca=None, levels=0), 4 * 24 * 8 * 100
@@ -223,6 +226,7 @@ with scratch.spilled([Dense(torch.ones(99, 99))], torch.device("cpu")):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's open files")
 def test_a_killed_run_leaves_no_scratch_file(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -17,7 +17,8 @@ from gpubof.runtime.threads import using_threads
 
 CPU = torch.device("cpu")
 TERMS = ["product", "minimum", "harmonic", 0.5, 0.3, 1.7]
-SHAPES = [(1, 1, 1), (5, 33, 17), (65, 31, 256), (97, 130, 257), (3, 64, 700)]
+SHAPES = [(1, 1, 1), (5, 33, 17), (65, 31, 256), (3, 64, 700)]
+SHAPES += [pytest.param(97, 130, 257, marks=pytest.mark.slow)]
 
 
 def literal(left, right, term):
@@ -90,13 +91,15 @@ def test_series_for_powers_holds_over_the_range_of_floats(power):
 
 @pytest.mark.parametrize("columns", [1, 32, 33, 102])
 def test_products_with_tables(columns, block_of, device):
-    rng, vectors = np.random.default_rng(0), sample(37, 300, 0)
-    table, weights = rng.normal(size=(300, columns)), rng.normal(size=(37, columns))
+    """The vectors are long enough for two threads to share their entries."""
+    rng, vectors = np.random.default_rng(0), sample(37, 4500, 0)
+    table, weights = rng.normal(size=(4500, columns)), rng.normal(size=(37, columns))
     weights[::3, :20] = 0
     wide, shares = (padded_table(torch.tensor(t, device=device).float()) for t in (table, weights))
     block = block_of(vectors)
     assert_close(block.times(wide, columns), vectors @ table)
-    block.add_weighted(shares, wide)
+    with using_threads(2):
+        block.add_weighted(shares, wide)
     assert_close(wide[:, :columns], table + vectors.T @ weights)
 
 

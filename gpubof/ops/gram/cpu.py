@@ -2,8 +2,8 @@
 
 Every term is 0 where either entry is. So one side stays sparse, while 64 vectors of the other are
 laid out densely, a chunk of entries at a time. Each non-zero then meets all 64 in four vector
-operations, on a panel that stays in the cache. Terms are added in the order of the
-entries, so a sum depends neither on the blocks nor on the threads.
+operations, on a panel that stays in the cache. Terms are added in the order of the entries, so a
+sum depends neither on the blocks nor on the threads.
 """
 
 from collections.abc import Callable, Sequence
@@ -85,7 +85,8 @@ class Sparse(Block):
         count, length = matrix.shape
         starts = np.zeros((-(-length // CHUNK), count + 1), np.int32)
         offsets, values = np.empty(len(matrix.data), np.uint8), np.empty_like(matrix.data)
-        _from_csr(matrix.indptr, matrix.indices, matrix.data, starts, offsets, values)
+        indices = matrix.indices.astype(np.int32, copy=False)  # so that one compiled kernel serves
+        _from_csr(matrix.indptr, indices, matrix.data, starts, offsets, values)
         return cls(starts, offsets, values, length)
 
     @staticmethod
@@ -97,7 +98,9 @@ class Sparse(Block):
             block = sparse.pop(0)
             rows, keep = np.flatnonzero(keep[: len(block)]), keep[len(block) :]
             part, filled = matrix[filled : filled + len(rows)], filled + len(rows)
-            _to_csr(*block.arrays, rows, part.indptr, part.indices, part.data)
+            indices = np.empty(len(part.data), np.int32)
+            _to_csr(*block.arrays, rows, part.indptr, indices, part.data)
+            part.indices[:] = indices
         return matrix
 
     @property
