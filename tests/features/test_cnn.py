@@ -128,7 +128,7 @@ def test_the_networks_own_colour_statistics_are_used(folders, tmp_path):
     assert CNN(folders["resnet"]).extract(grey).strengths.min() > 1e-2
 
 
-@pytest.mark.parametrize("kind", ["dinov2", "resnet"])
+@pytest.mark.parametrize("kind", ["dinov2", pytest.param("resnet", marks=pytest.mark.slow)])
 def test_a_saved_model_needs_neither_folder_nor_hub(kind, folders, labelled, tmp_path):
     model = fitted(shutil.copytree(folders[kind], tmp_path / "network"), labelled)
     model.save(tmp_path / "model.safetensors")

@@ -135,6 +135,7 @@ def test_a_peak_between_pixels_is_found_once(device, backend):
     assert (np.linalg.norm(found.positions - (50.5, 40.5), axis=1) < 0.2).sum() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("degrees", "zoom"), [(30, 1), (90, 1), (0, 1.4), (160, 0.75), (70, 1.25)])
 def test_as_repeatable_as_mahotas_with_as_many_points(degrees, zoom, device):
     def theirs(image):

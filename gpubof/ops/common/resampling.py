@@ -125,6 +125,6 @@ def _resample_stack(
         resampling_weights(old, new, filter, antialias, stack.device)
         for old, new in zip(sizes.T, shape, strict=True)
     )
-    with full_precision(), torch.autocast(stack.device.type, enabled=False):
+    with full_precision():
         rows = (down @ stack.flatten(2).float()).unflatten(2, stack.shape[2:])
         return (rows.permute(0, 3, 1, 2).flatten(1, 2) @ across.mT).unflatten(1, (-1, shape[0]))

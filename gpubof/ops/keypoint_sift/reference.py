@@ -47,8 +47,7 @@ def find_and_describe(
     max_points: int | None,
 ) -> Keypoints:
     find = partial(_find, detector=detector, upright=upright, max_points=max_points)
-    with torch.autocast(pixels.device.type, enabled=False):
-        return by_stacks(find, pixels, sizes, 2 * BORDER + 1, 0, WIDTH)
+    return by_stacks(find, pixels, sizes, 2 * BORDER + 1, 0, WIDTH)
 
 
 def _find(
