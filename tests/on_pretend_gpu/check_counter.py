@@ -25,6 +25,7 @@ BY_HAND = {
     "functional.conv2d(x.view(1, 4, 2, 3), x[:, :1, None, None], groups=4)": (1, 0),
     "torch.stack([x] * 130)": (3, 0),
     "torch.mm(half, half.T, out_dtype=torch.float32)": (1, 0),
+    "x.cumsum(0); mask.cumsum(0)": (3, 0),  # the mask is converted first
     "x[indices]": (1, 0),
     "x[1:] = 0": (1, 0),
     "x[mask] = 0": (1, 0),

@@ -29,6 +29,7 @@ _READ_BACK = {"bincount": 2, "_linalg_svd": 2, "linalg_pinv": 2, "linalg_lstsq":
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _WHOLE = {"convolution", "_convolution", "copy_", *_INDEXING, *_READ_BACK}  # never decomposed
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
+_SCANS = {"cumsum", "cumprod"}  # they first convert their input to the dtype of their result
 _TENSORS_PER_CAT = 64
 
 
@@ -105,7 +106,9 @@ def _computes(operation, inputs, outputs):
     return any(not any(torch._C._is_alias_of(new, old) for old in inputs) for new in outputs)
 
 
-def _launches(name, inputs):
+def _launches(name, inputs, outputs):
+    if name in _SCANS:
+        return 1 + (inputs[0].dtype != outputs[0].dtype)
     if name != "cat":
         return 1
     alike = len({tensor.dtype for tensor in inputs}) == 1
@@ -139,10 +142,11 @@ class _Meter(TorchDispatchMode):
         outputs = list(tensors_in(result))
         if syncs or _computes(operation, inputs, outputs):
             self.cost += Cost(
-                launches=_launches(name, inputs) + (syncs if name in _INDEXING else 0),
+                launches=_launches(name, inputs, outputs) + (syncs if name in _INDEXING else 0),
                 syncs=syncs,
                 downloaded=inputs[0].nbytes if name == "_local_scalar_dense" else syncs,
                 float64=sum(8 * new.numel() for new in outputs if new.dtype == torch.float64),
             )
-            self.operations.add((name, (inputs or outputs)[0].dtype))
+            operands = outputs if name in _SCANS else inputs or outputs
+            self.operations.add((name, operands[0].dtype))
         return result

@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 class Counts:
     def __init__(self):
         self.lines = defaultdict(Cost)
-        self.operations = {}  # (ATen operation, dtype of its first tensor) -> a line that uses it
+        self.operations = {}  # (ATen operation, the dtype that it works in) -> a line that uses it
 
     @property
     def total(self):
