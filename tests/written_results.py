@@ -34,3 +34,4 @@ def write_result(folder, settings=(), **changes):
     }
     folder.mkdir(parents=True)
     (folder / "result.json").write_text(json.dumps(result | changes))
+    return result | changes

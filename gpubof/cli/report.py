@@ -17,9 +17,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-o", "--output", metavar="OUT", help="the folder to write into (DIR)")
     options = parser.parse_args(arguments)
 
+    from gpubof.experiment.folders import PAGE
     from gpubof.report.sweep import Sweep
     from gpubof.report.table import terminal_text
-    from gpubof.report.write import PAGE, write_report
+    from gpubof.report.write import write_report
     from gpubof.studies import additions_to
 
     sweep = Sweep.read(Path(options.folder).expanduser())

@@ -1,22 +1,22 @@
 """What a sweep adds to its jobs: their folders' names, their failures and the closing table."""
 
-import json
 import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import xxhash
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from gpubof.cli.messages import explain
 from gpubof.cli.settings import Settings, resolve
 from gpubof.core.errors import UserError
-from gpubof.experiment.results import RESULT, write_failure
-from gpubof.report.settings import flatten
+from gpubof.experiment.folders import JOB_SETTINGS, SWEEP_SETTINGS, jobs_under
+from gpubof.experiment.results import RESULT, read_result, write_failure
+from gpubof.experiment.settings import settings_id
 from gpubof.report.sweep import Sweep
 from gpubof.report.table import terminal_text
 from gpubof.studies import additions_to
@@ -46,12 +46,30 @@ def _as_written(config: DictConfig) -> Settings:
 
 
 def job_name(*, _root_: DictConfig) -> str:
-    """A name that depends on the resolved settings alone, not on the order of a sweep."""
-    settings = _as_written(_root_)
-    spelt = json.dumps(flatten(settings), sort_keys=True)  # as the report does, so 1.0 is 1
-    digest = xxhash.xxh3_64_hexdigest(spelt.encode())
-    words = [settings.get("row"), f"seed{settings.get('seed')}", digest[:12]]
+    """A job's folder within its sweep's: where its settings ran before, or else a new name."""
+    settings, hydra = _as_written(_root_), _root_.hydra
+    sweep, identity = Path(hydra.runtime.cwd, hydra.sweep.dir), settings_id(settings)
+    with suppress(FileNotFoundError, KeyError):
+        return _jobs_by_settings(sweep, (sweep / SWEEP_SETTINGS).stat().st_mtime_ns)[identity]
+    words = [settings.get("row"), f"seed{settings.get('seed')}", identity[:12]]
     return re.sub(r"[^\w.-]", "_", "-".join(str(word)[:40] for word in words if word))
+
+
+@lru_cache(maxsize=1)
+def _jobs_by_settings(sweep: Path, started: int) -> dict[str, str]:
+    """Read once for each start of a sweep, so that the cost does not grow with its square."""
+    found: dict[str, str] = {}
+    for job in jobs_under(sweep):
+        name = job.relative_to(sweep).as_posix()
+        try:
+            result = read_result(job)
+            if result["status"] == "ok" or settings_id(result["config"]) not in found:
+                found[settings_id(result["config"])] = name
+        except (OSError, UserError):  # unfinished, so only Hydra's file has its settings
+            with suppress(Exception):
+                config: Any = OmegaConf.load(job / JOB_SETTINGS[0])
+                found.setdefault(settings_id(_as_written(config)), name)
+    return found
 
 
 def job_slots() -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubof.core.errors import UserError
+from gpubof.experiment.settings import settings_id
 from gpubof.runtime.files import write_text
 
 FORMAT = 1
@@ -36,7 +37,8 @@ def finished(folder: Path, config: dict[str, Any], inputs: str) -> Result | None
     """The folder's result, if it is whole and comes from these settings and inputs."""
     with suppress(OSError, UserError):
         result = read_result(folder)
-        same = result["config"] == config and result.get("data", {}).get("inputs_id") == inputs
+        same = settings_id(result["config"]) == settings_id(config)
+        same = same and result.get("data", {}).get("inputs_id") == inputs
         if same and all((folder / name).exists() for name in (MODEL, PREDICTIONS, SPLIT)):
             return result
     return None

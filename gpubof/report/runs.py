@@ -2,20 +2,21 @@
 
 import math
 import os
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gpubof.core.errors import UserError
+from gpubof.experiment.folders import is_job, jobs_under, subfolders
 from gpubof.experiment.results import FAILURE, RESULT, Result, read_result
-from gpubof.report.settings import flatten, natural
-
-PLOTS = "plots"  # the report's own subfolder, which is no job
+from gpubof.report.settings import flatten_alike, natural
 
 
 @dataclass(frozen=True)
 class Run:
+    """A finished job, as its result describes it."""
+
     folder: Path
     settings: dict[str, str]  # by dotted key
     accuracy: float
@@ -38,50 +39,49 @@ class Run:
 
 @dataclass(frozen=True)
 class Failure:
+    """A job that failed or is unfinished, or whose result cannot be read."""
+
     folder: Path
     settings: dict[str, str]
     reason: str
 
 
 def read_runs(folder: Path) -> list[Run | Failure]:
-    """The run in `folder`, or the jobs of the sweep in it."""
+    """The run in `folder` itself, if there is one, and the jobs of the sweep in it."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder: name the output folder of a run or a sweep")
-    if (folder / RESULT).exists():
-        return [_read(folder)]
-    jobs = [job for inner in _subfolders(folder) for job in [*_jobs(inner)] or [inner]]
-    if not any(map(_is_job, jobs)):
+    jobs = jobs_under(folder)
+    if jobs and not is_job(folder):  # a job that was killed at once leaves an empty folder
+        jobs += [inner for inner in subfolders(folder) if _is_empty(inner)]
+    jobs += [folder] if (folder / RESULT).exists() else []
+    if not jobs:
         raise UserError(f"there is no {RESULT} in {folder} or in its subfolders")
-    return [_read(job) for job in jobs]
+    jobs.sort(key=lambda job: [*map(natural, job.parts)])
+    results = {job: _read(job) for job in jobs}
+    settings = flatten_alike([result["config"] for result in results.values()])
+    return [_as_job(job, own, results[job]) for job, own in zip(jobs, settings, strict=True)]
 
 
-def _is_job(folder: Path) -> bool:
-    return os.path.exists(folder / RESULT) or os.path.exists(folder / ".hydra")
+def _is_empty(folder: Path) -> bool:
+    return os.access(folder, os.R_OK) and not os.listdir(folder)
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    names = sorted(next(os.walk(folder), ("", [], []))[1], key=natural)
-    hidden = {name for name in names if name.startswith(".") or name == PLOTS}
-    return [folder / name for name in names if name not in hidden or _is_job(folder / name)]
-
-
-def _jobs(folder: Path) -> Iterator[Path]:
-    """Jobs may lie deeper: a folder named after an override such as data.root has slashes."""
-    if _is_job(folder):
-        yield folder
-    elif not folder.is_symlink():
-        for inner in _subfolders(folder):
-            yield from _jobs(inner)
-
-
-def _read(folder: Path) -> Run | Failure:
+def _read(folder: Path) -> Result:
+    """The job's latest outcome. One that cannot be read has only its `problem`."""
+    with suppress(UserError, OSError):
+        return read_result(folder, FAILURE)
     try:
-        result = read_result(folder, FAILURE if os.path.exists(folder / FAILURE) else RESULT)
+        return read_result(folder)
     except FileNotFoundError:
-        return Failure(folder, {}, f"unfinished: {folder.name} has no {RESULT}")
+        problem = f"unfinished: {folder.name} has no {RESULT}"
     except (UserError, OSError) as error:
-        return Failure(folder, {}, str(error).replace(f"{folder.parent}{os.sep}", ""))
-    settings = flatten(result["config"])
+        problem = str(error).replace(f"{folder.parent}{os.sep}", "")
+    return {"problem": problem, "config": None}
+
+
+def _as_job(folder: Path, settings: dict[str, str], result: Result) -> Run | Failure:
+    if "problem" in result:
+        return Failure(folder, settings, result["problem"])
     if result["status"] != "ok":
         return Failure(folder, settings, f"failed: {result.get('error') or 'no reason recorded'}")
     try:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpubof.experiment.settings import with_defaults
+
 Settings = Mapping[str, str]
 
 FOLDED = ("seed", "split.seed", "repeat")  # runs that differ only in these share a row
@@ -23,6 +25,21 @@ def flatten(config: Any, prefix: str = "") -> dict[str, str]:
         else:
             flat[f"{prefix}{key}"] = _spell(value)
     return flat
+
+
+def flatten_alike(configs: Sequence[Any]) -> list[dict[str, str]]:
+    """As `flatten`. A key that one job lacks, and others of its stage have, takes its default."""
+
+    def with_stage(key: str, flat: Settings) -> tuple[str, str | None]:
+        return key, flat.get(key.rpartition(".")[0])
+
+    written = [flatten(config) for config in configs]
+    used = {with_stage(key, flat) for flat in written for key in flat}
+    filled = [flatten(with_defaults(config)) if config else {} for config in configs]
+    return [
+        own | {key: value for key, value in full.items() if with_stage(key, full) in used}
+        for own, full in zip(written, filled, strict=True)
+    ]
 
 
 def _class_name(target: Any) -> str:

@@ -6,18 +6,16 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from gpubof.experiment.folders import PAGE, PLOTS
 from gpubof.report import plots
 from gpubof.report.additions import NO_ADDITIONS, Additions
 from gpubof.report.confusion import Confusion, class_rates
 from gpubof.report.figures import drawing, save
 from gpubof.report.formats import as_latex, as_markdown
 from gpubof.report.page import render_page
-from gpubof.report.runs import PLOTS
 from gpubof.report.sweep import Sweep
 from gpubof.report.table import results_records, results_table, run_records
 from gpubof.runtime.files import replacing, write_csv, write_text
-
-PAGE = "report.html"
 
 
 def write_report(sweep: Sweep, folder: Path, additions: Additions = NO_ADDITIONS) -> None:

@@ -1,11 +1,13 @@
 """Sweeps: failing, resuming, launchers, and every experiment that ships."""
 
+import json
 import os
 import random
 import re
 import shutil
 import signal
 import time
+from unittest.mock import Mock
 
 import pytest
 from hydra.utils import instantiate
@@ -22,9 +24,12 @@ from support import (
     texture,
     wait_for,
 )
+from written_results import write_result
 
 from gpubof import UserError
 from gpubof.cli.settings import build_job, compose
+from gpubof.experiment.results import read_result
+from gpubof.report.sweep import Sweep
 from gpubof.runtime.threads import allowed_cores
 
 EXPERIMENTS = sorted(file.stem for file in (REPOSITORY / "conf/experiment").glob("*.yaml"))
@@ -61,6 +66,30 @@ def test_running_again_does_only_the_rest(folder, tmp_path):
     assert len(results_of(tmp_path)) == 4
     assert len(before) == 8
     assert before.items() <= stamps(tmp_path).items()
+
+
+def test_jobs_are_found_by_their_settings_and_not_by_their_folders(folder, tmp_path):
+    command(*sweep(tmp_path, folder, "seed=0,1"))
+    finished, killed = sorted(tmp_path.glob("seed*"))
+    (tmp_path / "moved").mkdir()
+    finished, killed = finished.rename(tmp_path / "moved/a"), killed.rename(tmp_path / "b")
+    result = json.loads((finished / "result.json").read_text())
+    del result["config"]["features"]["root"], result["config"]["split"]["scored"]
+    (finished / "result.json").write_text(text := json.dumps(result))
+    (killed / "result.json").unlink()
+    done = command(*sweep(tmp_path, folder, "seed=1,0"))
+    assert (done.returncode, done.stdout.count("finished earlier")) == (0, 1)
+    assert {path.parent for path in tmp_path.rglob("result.json")} == {finished, killed}
+    assert (finished / "result.json").read_text() == text
+    assert [len(row.runs) for row in Sweep.read(tmp_path).rows] == [2]
+
+
+def test_a_sweep_reads_its_folder_once_to_find_its_jobs(tmp_path, monkeypatch):
+    for seed in range(20):
+        write_result(tmp_path / str(seed), {"seed": seed})
+    monkeypatch.setattr("gpubof.cli.sweeps.read_result", read := Mock(wraps=read_result))
+    command("-m", f"hydra.sweep.dir={tmp_path}", "threads=0,-1,-2")
+    assert read.call_count == 20
 
 
 def test_a_job_whose_images_changed_is_not_finished(folder, tmp_path):

@@ -45,6 +45,26 @@ def test_a_setting_that_one_run_adds_keeps_the_runs_apart(tmp_path):
     assert [row["classifier.extra"] for row in records(tmp_path)] == ["", "3"]
 
 
+def test_a_key_that_an_older_result_lacks_counts_as_the_default(tmp_path):
+    write_result(tmp_path / "new")
+    write_result(tmp_path / "other", {"features.root": False, "data.max_side": 99})
+    old = write_result(tmp_path / "old", {"seed": 1})
+    del old["config"]["features"]["root"], old["config"]["data"]["max_side"]
+    (tmp_path / "old/result.json").write_text(json.dumps(old))
+    rows = [(row["data.max_side"], row["features.root"], row["runs"]) for row in records(tmp_path)]
+    assert rows == [("99", "false", 1), ("300", "true", 2)]
+
+
+def test_a_sweep_beside_a_single_run_shows_every_run_and_no_other_folder(tmp_path):
+    write_result(tmp_path / "out", {"classifier.C": 1})
+    write_result(tmp_path / "out/job", {"classifier.C": 2})
+    write_result(tmp_path / "out/root=/deep", {"classifier.C": 3})
+    (tmp_path / "out/multirun.yaml").touch()
+    (tmp_path / "out/notes").mkdir()
+    (tmp_path / "out/job/failure.json").write_text('{"mine": 1}')
+    assert [row["classifier.C"] for row in records(tmp_path / "out")] == ["1", "2", "3"]
+
+
 def test_bad_jobs_become_rows_with_their_reasons(tmp_path):
     write_result(tmp_path / "root=" / "deep" / "good")
     write_result(tmp_path / "failed", {"vocabulary": 7}, status="failed", error="no\nroom \x1b[2J")
