@@ -35,3 +35,9 @@ def write_result(folder, settings=(), **changes):
     folder.mkdir(parents=True)
     (folder / "result.json").write_text(json.dumps(result | changes))
     return result | changes
+
+
+def contents(folder):
+    """The bytes of every file under a folder, by relative path."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -28,6 +28,7 @@ def main(arguments: list[str]) -> int:
     output = Path(options.output or options.folder).expanduser()
     print_any_name("replace")  # one mark a letter keeps the columns straight
     print(terminal_text(sweep, additions), flush=True)
-    write_report(sweep, output, additions)
+    if moved := write_report(sweep, output, additions):
+        print(f"moved the earlier report to {moved}", file=sys.stderr)
     print(f"wrote {output / PAGE}, and its tables and plots beside it", file=sys.stderr)
     return 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from gpubof.experiment.folders import PAGE, PLOTS
+from gpubof.experiment.folders import PAGE, PLOTS, REPORT, output_folder
 from gpubof.report import plots
 from gpubof.report.additions import NO_ADDITIONS, Additions
 from gpubof.report.confusion import Confusion, class_rates
@@ -15,11 +15,15 @@ from gpubof.report.formats import as_latex, as_markdown
 from gpubof.report.page import render_page
 from gpubof.report.sweep import Sweep
 from gpubof.report.table import results_records, results_table, run_records
-from gpubof.runtime.files import replacing, write_csv, write_text
+from gpubof.runtime.files import write_csv, write_text
 
 
-def write_report(sweep: Sweep, folder: Path, additions: Additions = NO_ADDITIONS) -> None:
-    """Write the page, the tables and the plots of a sweep into a folder."""
+def write_report(sweep: Sweep, folder: Path, additions: Additions = NO_ADDITIONS) -> Path | None:
+    """Write the page, the tables and the plots of a sweep into a folder.
+
+    An earlier report there is replaced. One from before 0.3.0 may hold a user's edits unnoticed,
+    so it is moved, and its new place is returned.
+    """
     best = sweep.best.runs if sweep.rows else []
     rates, confusion = class_rates(best), Confusion.of(best)
     tables = {"results": results_table(sweep, additions)}
@@ -29,18 +33,31 @@ def write_report(sweep: Sweep, folder: Path, additions: Additions = NO_ADDITIONS
         tables[section.name], records[section.name] = section.table, section.records
         figures[section.plot] = section.draw
 
-    (folder / PLOTS).mkdir(parents=True, exist_ok=True)
-    for name, rows in records.items():
-        _write_records(folder / f"{name}.csv", rows)
-    for name, table in tables.items():
-        write_text(folder / f"{name}.md", as_markdown(table))
-        write_text(folder / f"{name}.tex", as_latex(table))
-    pictures = {name: folder / PLOTS / f"{name}.png" for name in figures}
-    with drawing():
-        for name, draw in figures.items():
-            save(draw(), pictures[name], pictures[name].with_suffix(".pdf"))
-    page = render_page(sweep, tables, additions.sections, pictures, rates, confusion)
-    write_text(folder / PAGE, page)
+    texts = {
+        f"{name}.{suffix}": write(table)
+        for name, table in tables.items()
+        for suffix, write in (("md", as_markdown), ("tex", as_latex))
+    }
+    drawn = [f"{PLOTS}/{name}.{suffix}" for name in figures for suffix in ("png", "pdf")]
+    names = [*(f"{name}.csv" for name in records), *texts, *drawn, PAGE]
+
+    output = output_folder(folder)
+    with output.held(names), output.drafting() as drafts:
+        (drafts / PLOTS).mkdir()
+        pictures = {name: drafts / PLOTS / f"{name}.png" for name in figures}
+        with drawing():
+            for name, draw in figures.items():
+                save(draw(), pictures[name], pictures[name].with_suffix(".pdf"))
+        texts[PAGE] = render_page(sweep, tables, additions.sections, pictures, rates, confusion)
+        for name, text in texts.items():
+            write_text(drafts / name, text)
+        for name, rows in records.items():
+            _write_records(drafts / f"{name}.csv", rows)
+        earlier = output.files(REPORT)
+        moved = None if all(map(output.is_verified, earlier)) else output.set_aside(earlier)
+        output.remove(set(earlier) - set(names))
+        output.publish(names, REPORT)
+    return moved
 
 
 def _figures(
@@ -63,5 +80,4 @@ def _write_records(path: Path, records: list[dict[str, object]]) -> None:
         return "" if value is None else round(value, 6) if isinstance(value, float) else value
 
     header = list(dict.fromkeys(name for record in records for name in record))
-    with replacing(path) as draft:
-        write_csv(draft, header, ([cell(record.get(n)) for n in header] for record in records))
+    write_csv(path, header, ([cell(record.get(n)) for n in header] for record in records))

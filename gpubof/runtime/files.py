@@ -17,6 +17,7 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def cache_folder() -> Path:
+    """`GPUBOF_CACHE`, or else the user's cache folder."""
     return Path(os.environ.get("GPUBOF_CACHE") or user_cache_path("gpubof")).expanduser()
 
 
@@ -26,16 +27,24 @@ def draft_of(path: Path) -> Path:
 
 
 @contextmanager
+def naming(path: str | Path, *aliases: Path) -> Iterator[None]:
+    """Put `path` into an error that names no file, as a full disk's does, or names an alias."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or str(error.filename) in map(str, aliases)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which becomes `path` only if the block ends well."""
     draft = draft_of(path)
     try:
-        yield draft
-        os.replace(draft, path)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):
-            raise OSError(error.errno, error.strerror, str(path)) from error
-        raise
+        with naming(path, draft):
+            yield draft
+            os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -47,10 +56,12 @@ def as_cell(value: object) -> str:
 
 
 def from_cell(text: str) -> str:
+    """The inverse of `as_cell`."""
     return text[1:] if text.startswith("'") and as_cell(text[1:]) == text else text
 
 
 def write_rows(stream: TextIO, rows: Iterable[Sequence[object]]) -> None:
+    """CSV rows that read back as the same text."""
     plain = csv.writer(stream, lineterminator="\n")
     quoted = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in rows:
@@ -62,7 +73,10 @@ def write_rows(stream: TextIO, rows: Iterable[Sequence[object]]) -> None:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """UTF-8, but a file name that is not keeps its own bytes."""
-    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
+    with (
+        naming(path),
+        path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream,
+    ):
         write_rows(stream, chain([header], rows))
 
 
@@ -72,11 +86,13 @@ def open_csv(path: Path) -> TextIO:
 
 
 def write_text(path: Path, text: str) -> None:
+    """UTF-8 text, whole or not at all."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def file_digest(path: str | Path) -> str:
+    """XXH3 of the contents, in hexadecimal."""
     digest = xxhash.xxh3_128()
     with open(path, "rb", buffering=0) as file:
         while block := file.read(1 << 16):
