@@ -35,11 +35,12 @@ cache: true
 hydra:
   job:
     name: gpubof
+  output_subdir: null  # gpubof writes .hydra itself, once it knows that nobody's files are in the way
   run:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S.%f}
   sweep:
     dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S.%f}
-    subdir: ${job_name:}  # from the job's settings, so that a sweep can be run again into its folder
+    subdir: ${job_name:}  # found by the job's settings, so that a sweep can be run again into its folder
   callbacks:
     sweep_start:
       _target_: gpubof.cli.sweeps.SweepStart
@@ -51,6 +52,7 @@ hydra:
       console:
         formatter: plain
       file:
+        delay: true  # a run that is refused leaves no log
         encoding: utf-8
         errors: backslashreplace  # for file names that are not UTF-8
     loggers:

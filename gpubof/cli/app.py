@@ -7,26 +7,33 @@ import tempfile
 from pathlib import Path
 
 import hydra
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from gpubof.cli.main import SUBCOMMANDS
 from gpubof.cli.messages import ending_on_mistakes, print_any_name
 from gpubof.cli.overrides import is_sweep, quote_paths
-from gpubof.cli.settings import CONFIG_FOLDER, build_job, checked_settings
+from gpubof.cli.settings import build_job, checked_settings
 from gpubof.cli.sweeps import ending_with_table, recording_failure
 from gpubof.core.errors import UserError
+from gpubof.experiment.folders import JOB_SETTINGS
 from gpubof.experiment.results import summary
+from gpubof.experiment.run_folder import RunFolder
+from gpubof.experiment.settings import CONFIG_FOLDER
 
 log = logging.getLogger("gpubof")
 
 
 def run_job(config: DictConfig) -> None:
+    """What Hydra calls for each job."""
     print_any_name()  # a launcher may have started a new process
     hydra_config = HydraConfig.get()
-    folder = Path(hydra_config.runtime.output_dir)
-    if hydra_config.mode == RunMode.MULTIRUN:
+    in_sweep = hydra_config.mode == RunMode.MULTIRUN
+    path, log_name = Path(hydra_config.runtime.output_dir), f"{hydra_config.job.name}.log"
+    folder = RunFolder(path, log_name, _hydra_files(config, hydra_config), in_sweep)
+    if in_sweep:
         with recording_failure(config, folder):
             _run(config, folder, Path(hydra_config.runtime.cwd, hydra_config.sweep.dir))
     else:
@@ -34,7 +41,15 @@ def run_job(config: DictConfig) -> None:
             _run(config, folder, sweep=None)
 
 
-def _run(config: DictConfig, folder: Path, sweep: Path | None) -> None:
+def _hydra_files(config: DictConfig, hydra_config: HydraConf) -> dict[str, str]:
+    """What Hydra would write into `.hydra`, before anyone had checked whose files lie there."""
+    if hydra_config.output_subdir is not None:  # the user has asked Hydra to write them
+        return {}
+    parts = config, {"hydra": hydra_config}, hydra_config.overrides.task
+    return dict(zip(JOB_SETTINGS, map(OmegaConf.to_yaml, parts), strict=True))
+
+
+def _run(config: DictConfig, folder: RunFolder, sweep: Path | None) -> None:
     settings = checked_settings(config, HydraConfig.get().overrides.task)  # before torch loads
 
     from gpubof.cli.placement import placed
@@ -44,9 +59,9 @@ def _run(config: DictConfig, folder: Path, sweep: Path | None) -> None:
 
     job = build_job(settings)
     with placed(job.model, HydraConfig.get().launcher, sweep):
-        result = run(job, folder, no_progress if _rank() else progress, resume=sweep is not None)
+        result = run(job, folder, no_progress if _rank() else progress)
     if result:
-        for line in summary(result, folder).splitlines():
+        for line in summary(result, folder.path).splitlines():
             log.info("%s", line)
 
 

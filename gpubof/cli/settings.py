@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from inspect import signature
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hydra
@@ -16,6 +15,7 @@ from gpubof.cli.messages import NO_PACKAGE_LINE
 from gpubof.cli.overrides import quote_paths
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
+from gpubof.experiment.settings import CONFIG_FOLDER
 
 if TYPE_CHECKING:
     from gpubof.data.sources.dataset import DataSet
@@ -24,9 +24,6 @@ if TYPE_CHECKING:
 
 Settings = dict[str, Any]
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel holds conf/ inside the package, and a checkout beside it.
-CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _STAGES = ("features", "selection", "vocabulary", "encoding", "classifier")
 _KEYS = (*_STAGES, "data", "split", "device", "backend", "threads", "seed", "cache")
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -11,14 +12,16 @@ from typing import Any
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from gpubof.cli.messages import explain
+from gpubof.cli.messages import ending_on_mistakes, explain
 from gpubof.cli.settings import Settings, resolve
 from gpubof.core.errors import UserError
-from gpubof.experiment.folders import JOB_SETTINGS, SWEEP_SETTINGS, jobs_under
-from gpubof.experiment.results import RESULT, read_result, write_failure
+from gpubof.experiment.folders import JOB_SETTINGS, SWEEP_SETTINGS, is_our_hydra_file, jobs_under
+from gpubof.experiment.results import read_result
+from gpubof.experiment.run_folder import RunFolder
 from gpubof.experiment.settings import settings_id
 from gpubof.report.sweep import Sweep
 from gpubof.report.table import terminal_text
+from gpubof.runtime.outputs import in_the_way
 from gpubof.studies import additions_to
 
 log = logging.getLogger("gpubof")
@@ -35,6 +38,10 @@ class SweepStart(Callback):
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         SweepStart.folder = Path(config.hydra.sweep.dir).absolute()
+        file = SweepStart.folder / SWEEP_SETTINGS  # which Hydra is about to write
+        with ending_on_mistakes():  # Hydra would turn an exception into a warning, and go on
+            if file.exists() and file.stat().st_size and not is_our_hydra_file(file):
+                raise in_the_way(file)
 
 
 def _as_written(config: DictConfig) -> Settings:
@@ -85,15 +92,19 @@ OmegaConf.register_new_resolver("job_slots", job_slots, replace=True)
 
 
 @contextmanager
-def recording_failure(config: DictConfig, folder: Path) -> Iterator[None]:
+def recording_failure(config: DictConfig, folder: RunFolder) -> Iterator[None]:
     """Around one job, so that the sweep's table can give its reason."""
     try:
         yield
     except Exception as error:
         explained = explain(error)
         reason = explained or repr(error)
-        log.error("failed: %s", reason, exc_info=explained is None)
-        write_failure(folder, _as_written(config), reason)
+        try:
+            with folder.held():
+                log.error("failed: %s", reason, exc_info=explained is None)
+                folder.record_failure(_as_written(config), reason)
+        except (UserError, OSError):  # the folder is what failed, so not even its log is written
+            print(f"failed: {reason}", file=sys.stderr)
         raise JobFailed(f"not every job finished. The first to fail: {reason}") from None
 
 
@@ -106,11 +117,15 @@ def ending_with_table() -> Iterator[None]:
     except JobFailed:
         _print_table()
         raise
+    except OSError as error:
+        if error.errno and SweepStart.folder:  # a full disk's error names no file
+            error.filename = error.filename or str(SweepStart.folder)
+        raise
     _print_table()
 
 
 def _print_table() -> None:
-    if (folder := SweepStart.folder) and any(folder.rglob(RESULT)):
+    if (folder := SweepStart.folder) and jobs_under(folder):
         sweep = Sweep.read(folder)
         table = terminal_text(sweep, additions_to(sweep))
         print(f"\n{table}\n\nFor plots and a page: gpubof report {folder}")

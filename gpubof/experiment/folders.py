@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpubof.core.errors import UserError
-from gpubof.experiment.results import FAILURE, MODEL, PREDICTIONS, RESULT, SPLIT, read_result
+from gpubof.experiment.results import FAILURE, MODEL, PREDICTIONS, RESULT, SPLIT, find_result
 from gpubof.runtime.outputs import EARLIER, OutputFolder, is_marked, written_in
 
 RUN, REPORT, LOG, DEMO = "run", "report", "log", "demo"  # the kinds of our files
@@ -23,7 +22,7 @@ def output_folder(path: Path) -> OutputFolder:
 
 def _recognise(folder: Path, listed: set[str]) -> dict[str, str]:
     """Our files that the list does not vouch for. Releases before 0.3.0 kept no list."""
-    results = {name: _result(folder, name) for name in (RESULT, FAILURE)}
+    results = {name: find_result(folder, name) for name in (RESULT, FAILURE)}
     found = {name: RUN for name, result in results.items() if result or name in listed}
     if _LOG_LINE.match(_text(folder / "gpubof.log", 200)):
         found["gpubof.log"] = LOG
@@ -56,12 +55,6 @@ def _text(path: Path, most: int = -1) -> str:
     with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
         return file.read(most)
     return ""
-
-
-def _result(folder: Path, name: str) -> dict[str, object]:
-    with suppress(OSError, UserError):
-        return read_result(folder, name)
-    return {}
 
 
 def jobs_under(folder: Path) -> list[Path]:

@@ -3,24 +3,39 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpubof.core.errors import UserError
-from gpubof.experiment.settings import settings_id
-from gpubof.runtime.files import write_text
+from gpubof.runtime.files import file_digest, write_text
+from gpubof.runtime.outputs import MARK
 
 FORMAT = 1
+# Raise this whenever the same settings and pictures give other figures. Sweeps then redo their
+# finished jobs, but for those that changes.py spares, and reports keep old and new figures apart.
+COMPUTATION = 3
 RESULT, FAILURE = "result.json", "failure.json"
 MODEL, PREDICTIONS, SPLIT = "model.safetensors", "predictions.csv", "split.csv"
+NOT_CONVERGED = "the SVM has not converged"  # how its warning begins
+_CONFIRMED = f"{MARK}/confirmed.json"
 
 Result = dict[str, Any]
 
 
+class Origin(NamedTuple):
+    """What a job's figures come from, besides its settings. Only equal origins are averaged."""
+
+    computation: int
+    pictures: str  # a digest of the whole data set; empty in results from before 0.3.0
+    code: str  # a digest of the user's own stages, and of the files that stages read
+
+
 def as_json(result: Result) -> str:
+    """The text of `result.json`."""
     return json.dumps({"format": FORMAT, **result}, indent=1, default=str) + "\n"
 
 
 def read_result(folder: Path, name: str = RESULT) -> Result:
+    """A folder's result. One that is damaged, or in a newer format, is a `UserError`."""
     path = folder / name
     try:
         result = json.loads(path.read_text(encoding="utf-8-sig"))
@@ -33,33 +48,56 @@ def read_result(folder: Path, name: str = RESULT) -> Result:
     return result
 
 
-def finished(folder: Path, config: dict[str, Any], inputs: str) -> Result | None:
-    """The folder's result, if it is whole and comes from these settings and inputs."""
+def find_result(folder: Path, name: str = RESULT) -> Result:
+    """As `read_result`, but empty if there is no readable result."""
     with suppress(OSError, UserError):
-        result = read_result(folder)
-        same = settings_id(result["config"]) == settings_id(config)
-        same = same and result.get("data", {}).get("inputs_id") == inputs
-        if same and all((folder / name).exists() for name in (MODEL, PREDICTIONS, SPLIT)):
-            return result
-    return None
+        return read_result(folder, name)
+    return {}
 
 
-def write_failure(folder: Path, config: dict[str, Any], reason: str) -> None:
-    """A failed job of a sweep. Where an earlier run finished, its files stay beside the failure."""
-    name = RESULT
-    with suppress(OSError, UserError):
-        name = FAILURE if read_result(folder)["status"] == "ok" else RESULT
-    with suppress(OSError):
-        write_text(folder / name, as_json({"status": "failed", "error": reason, "config": config}))
+def computation_of(result: Result) -> int:
+    """The version of the computation. Releases before 0.3.0 recorded only their own."""
+    release = result.get("versions", {}).get("gpubof")
+    return int(result.get("computation", 1 if release == "0.1.0" else 2))
+
+
+def origin_of(folder: Path, result: Result) -> Origin:
+    """The origin that a finished job recorded, or a later one for which it was confirmed."""
+    data = result["data"]
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        confirmed = json.loads((folder / _CONFIRMED).read_text(encoding="utf-8"))
+        if confirmed.pop("result") == file_digest(folder / RESULT):
+            return Origin(**confirmed)
+    pictures, code = (str(data.get(key, "")) for key in ("pictures_id", "code_id"))
+    return Origin(computation_of(result), pictures, code)
+
+
+def confirm(folder: Path, result: Result, origin: Origin) -> None:
+    """Note that a finished job would give the same figures under a later origin."""
+    if origin_of(folder, result) != origin:
+        confirmed = {"result": file_digest(folder / RESULT), **origin._asdict()}
+        write_text(folder / _CONFIRMED, json.dumps(confirmed))
+
+
+def cautions_of(result: Result) -> list[str]:
+    """What must be said wherever the job's accuracy is shown."""
+    # Before 0.3.0, only the warning was recorded.
+    warned = any(str(text).startswith(NOT_CONVERGED) for text in result["warnings"])
+    cautions = [] if result.get("converged", not warned) else ["not converged"]
+    if skipped := result["images"].get("skipped"):
+        cautions.append(f"{skipped} picture{'s' * (skipped > 1)} skipped")
+    return cautions
 
 
 def summary(result: Result, folder: Path) -> str:
+    """The lines that end a run on the terminal."""
     images, points, seconds = result["images"], result["descriptors_per_image"], result["seconds"]
     stages = ", ".join(f"{name} {value:.2f}" for name, value in seconds.items() if name != "total")
     skipped = f", {images['skipped']} skipped" if images["skipped"] else ""
     overall, per_class = result["accuracy"], result["mean_class_accuracy"]
+    caution = f" (! {'; '.join(cautions)})" if (cautions := cautions_of(result)) else ""
     lines = {
-        "accuracy": f"{overall:.2%} overall, {per_class:.2%} mean per class",
+        "accuracy": f"{overall:.2%} overall, {per_class:.2%} mean per class{caution}",
         "images": f"{images['train']} train, {images['test']} {result['data']['scored']}{skipped}",
         "points": f"{points['found']:.0f} found and {points['kept']:.0f} kept an image",
         "seconds": f"{seconds['total']:.2f} on {result['device']} ({result['backend']}): {stages}",

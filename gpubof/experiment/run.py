@@ -5,8 +5,9 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,19 @@ from gpubof.core.errors import ResultWarning, UserError
 from gpubof.data.sources.dataset import DataSet
 from gpubof.data.sources.manifest import COLUMNS
 from gpubof.data.sources.split import Protocol, Split
+from gpubof.engine import Engine
 from gpubof.estimator import BagOfFeatures, engine_of
 from gpubof.experiment import machine, results
+from gpubof.experiment.changes import still_holds
 from gpubof.experiment.evaluation import Evaluation
 from gpubof.experiment.fingerprints import fingerprint
+from gpubof.experiment.origin import code_id, pictures_id
+from gpubof.experiment.results import COMPUTATION, Origin
+from gpubof.experiment.run_folder import RunFolder
 from gpubof.ops.dispatch import resolve_backend
 from gpubof.runtime.context import Progress, no_progress
 from gpubof.runtime.devices import resolve_device
-from gpubof.runtime.files import replacing, write_csv
+from gpubof.runtime.files import write_csv, write_text
 from gpubof.runtime.ranks import joined
 from gpubof.runtime.timing import Timer
 
@@ -31,6 +37,8 @@ _WARNINGS_LOGGED = 20
 
 @dataclass(frozen=True)
 class Job:
+    """What to train, on what, and how to split it."""
+
     model: BagOfFeatures
     data: DataSet
     protocol: Protocol
@@ -38,27 +46,30 @@ class Job:
     config: dict[str, Any]  # the settings as the user spelt them, for the record
 
 
-def run(
-    job: Job, folder: Path, progress: Progress = no_progress, resume: bool = False
-) -> results.Result | None:
-    """Returns the result, except on ranks other than 0, which write nothing.
+def run(job: Job, folder: RunFolder, progress: Progress = no_progress) -> results.Result | None:
+    """Train, score and write a job's files.
 
-    With `resume`, a folder that holds this job's result for the same inputs is left as it is.
+    Returns the result, except on ranks other than 0, which write nothing. In a sweep, a folder
+    that holds this job's result for the same inputs is left as it is.
     """
     engine = engine_of(job.model)
     engine.check_all()
-    device = resolve_device(engine.device)
-    backend = resolve_backend(engine.backend, device)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / results.FAILURE).unlink(missing_ok=True)
-    given, written = Path(job.protocol.file or "").expanduser(), folder / results.SPLIT
-    if given.resolve() == written.resolve():
+    given = Path(job.protocol.file or "").expanduser()
+    if given.resolve() == (folder.path / results.SPLIT).resolve():
         raise UserError(
             f"the run would write over its split.file={given}: choose another hydra.run.dir"
         )
-    root = job.data.locate(job.protocol.file, folder)
+    demo = job.data.root is None and job.data.name == "folder" and not job.protocol.file
+    with folder.held(draws_demo=demo):
+        return _run(job, engine, folder, progress)
 
-    with joined(device) as ranks, engine.working() as threads, _collecting_warnings() as messages:
+
+def _run(job: Job, engine: Engine, folder: RunFolder, progress: Progress) -> results.Result | None:
+    device = resolve_device(engine.device)
+    backend = resolve_backend(engine.backend, device)
+    root = job.data.locate(job.protocol.file, folder.path)
+
+    with joined(device) as ranks, engine.working() as threads, _collecting_warnings() as caught:
         started = time.perf_counter()
         context = replace(engine.context(), timer=Timer(device), progress=progress, ranks=ranks)
         items = job.data.items(root, job.protocol.file, engine.extractor.suffixes)
@@ -70,17 +81,29 @@ def run(
         log.info("%d training and %d %s images in %s", *sizes, split.scored, root)
 
         evaluation = Evaluation(engine, root, job.protocol, context, job.cache)
-        inputs = evaluation.identify(split)
-        if resume and (finished := results.finished(folder, job.config, inputs)):
-            log.info("finished earlier, and left as it is")
-            return finished
+        inputs, used = evaluation.identify(split), [*split.train, *split.test]
+        paused = time.perf_counter()  # the job's time leaves out this bookkeeping and the warm-up
+        digests = dict(zip(used, evaluation._contents(used), strict=True))
+        origin = Origin(COMPUTATION, pictures_id(root, items, digests), code_id(engine))
+        earlier = folder.finished(job.config)
+        unchanged = earlier.get("data", {}).get("inputs_id") == inputs
+        repeats = unchanged and still_holds(earlier, root, digests)
+        if earlier and folder.in_sweep:
+            if repeats:
+                folder.keep(earlier, origin)
+                log.info("finished earlier, and left as it is")
+                return earlier
+            log.info("finished earlier, but its pictures or code have changed: running it again")
+        folder.require_free()
+
         warming = time.perf_counter()
         evaluation.warm_up(split)
         ranks.all_gather(None)  # so that no rank's compiling is counted in another's stages
-        warm_up = time.perf_counter() - warming
+        resumed = time.perf_counter()
         with machine.watching_memory(device) as peaks, closing(evaluation):
             split = evaluation.run(items, split)
-        seconds = {**context.timer.seconds(), "total": time.perf_counter() - started - warm_up}
+        total = (paused - started) + (time.perf_counter() - resumed)
+        seconds = {**context.timer.seconds(), "total": total}
         images_per_rank = ranks.all_gather(len(evaluation.own_items & {*split.train, *split.test}))
     if ranks.rank:
         return None
@@ -88,6 +111,8 @@ def run(
     tally, skipped = evaluation.tally, len(evaluation.skipped)
     result = {
         "status": "ok",
+        "computation": COMPUTATION,
+        "converged": not any(map(_says_not_converged, caught)),
         **_accuracies(evaluation, split),
         "images": {"train": len(split.train), "test": len(split.test), "skipped": skipped},
         "descriptors_per_image": {
@@ -95,7 +120,7 @@ def run(
             "kept": tally.kept / tally.images,
         },
         "seconds": {stage: round(value, 4) for stage, value in seconds.items()},
-        "warm_up_seconds": round(warm_up, 4),
+        "warm_up_seconds": round(resumed - warming, 4),
         "cached": evaluation.cached,
         "peak_memory_mb": peaks,
         "device": device.type if job.config["device"] in ("auto", "cuda") else str(device),
@@ -111,12 +136,14 @@ def run(
             "copies_not_scored": len(evaluation.copies),
             "split_id": fingerprint(split),
             "inputs_id": inputs,
+            "pictures_id": origin.pictures,
+            "code_id": origin.code,
         },
         "config": job.config,
         "versions": machine.versions(),
-        "warnings": messages,
+        "warnings": _messages(caught),
     }
-    _write(folder, evaluation, split, result)
+    folder.publish(partial(_write, evaluation, split, result), repeats_earlier=repeats)
     return result
 
 
@@ -133,40 +160,41 @@ def _accuracies(evaluation: Evaluation, split: Split) -> dict[str, Any]:
     }
 
 
-def _write(folder: Path, evaluation: Evaluation, split: Split, result: results.Result) -> None:
-    """All four files are drafted before any is replaced, and the result is replaced last."""
-    for leftover in folder.glob(".*.part"):  # of a run that was killed here
-        leftover.unlink(missing_ok=True)
-    with ExitStack() as drafts:
-        record, model, predictions, parts = (
-            drafts.enter_context(replacing(folder / name))
-            for name in (results.RESULT, results.MODEL, results.PREDICTIONS, results.SPLIT)
-        )
-        evaluation.engine.save(model)
-        scored = ((item, evaluation.predictions[item]) for item in split.test)
-        write_csv(
-            predictions,
-            ("path", "label", "predicted", "score"),
-            ((item.path, item.label, label, f"{score:.6f}") for item, (label, score) in scored),
-        )
-        rows = [(item.path, item.label, "train") for item in split.train]
-        write_csv(parts, COLUMNS, rows + [(item.path, item.label, "test") for item in split.test])
-        record.write_text(results.as_json(result), encoding="utf-8")
-        (folder / results.RESULT).unlink(missing_ok=True)  # it must never describe other files
+def _write(evaluation: Evaluation, split: Split, result: results.Result, folder: Path) -> None:
+    evaluation.engine.save(folder / results.MODEL)
+    scored = ((item, evaluation.predictions[item]) for item in split.test)
+    write_csv(
+        folder / results.PREDICTIONS,
+        ("path", "label", "predicted", "score"),
+        ((item.path, item.label, label, f"{score:.6f}") for item, (label, score) in scored),
+    )
+    rows = [(item.path, item.label, "train") for item in split.train]
+    rows += [(item.path, item.label, "test") for item in split.test]
+    write_csv(folder / results.SPLIT, COLUMNS, rows)
+    write_text(folder / results.RESULT, results.as_json(result))
+
+
+def _says_not_converged(warning: warnings.WarningMessage) -> bool:
+    """Our SVM's warning, or scikit-learn's from within a user's own stage."""
+    ours = str(warning.message).startswith(results.NOT_CONVERGED)
+    return ours or warning.category.__name__ == "ConvergenceWarning"
 
 
 @contextmanager
-def _collecting_warnings() -> Iterator[list[str]]:
-    messages: list[str] = []
+def _collecting_warnings() -> Iterator[list[warnings.WarningMessage]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ResultWarning)
         try:
-            yield messages
+            yield caught
         finally:
-            messages += dict.fromkeys(str(warning.message) for warning in caught)
+            messages = _messages(caught)
             for message in messages[:_WARNINGS_LOGGED]:
                 log.warning("warning: %s", message)
             if len(messages) > _WARNINGS_LOGGED:
                 log.warning(
                     "%d more warnings are in %s", len(messages) - _WARNINGS_LOGGED, results.RESULT
                 )
+
+
+def _messages(caught: list[warnings.WarningMessage]) -> list[str]:
+    return [*dict.fromkeys(str(warning.message) for warning in caught)]

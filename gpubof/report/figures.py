@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from gpubof.report.formats import printable
 from gpubof.runtime.files import replacing
@@ -16,6 +18,7 @@ DPI = 160
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442", "#444444"]
 SHAPES = "osD^vPX"
 ACCURACY_LABEL = "mean per-class accuracy (%)"
+CAUTION_LABEL, CAUTION_COLOUR = "not converged, or pictures skipped", "#a3261b"
 _STYLE = {
     "text.parse_math": False,
     "figure.dpi": DPI,  # text is then measured once, for the layout and the PNG
@@ -48,6 +51,12 @@ def save(figure: Figure, *paths: Path) -> None:
         for path in paths:
             with replacing(path) as draft:
                 figure.savefig(draft, format=path.suffix[1:].lower(), dpi=DPI)
+
+
+def ring_points(axes: Axes, points: list[tuple[float, float]]) -> Line2D:
+    """Draw a ring round the points of rows that have a caution. Returns it, for a legend."""
+    x, y = zip(*points, strict=True)
+    return axes.plot(x, y, "o", markersize=12, mfc="none", color=CAUTION_COLOUR, zorder=11)[0]
 
 
 def shorten(text: str, most: int) -> str:

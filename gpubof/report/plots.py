@@ -13,7 +13,15 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation, Transform
 
 from gpubof.report.confusion import Confusion
-from gpubof.report.figures import ACCURACY_LABEL, COLOURS, SHAPES, shorten
+from gpubof.report.figures import (
+    ACCURACY_LABEL,
+    CAUTION_COLOUR,
+    CAUTION_LABEL,
+    COLOURS,
+    SHAPES,
+    ring_points,
+    shorten,
+)
 from gpubof.report.sweep import Row, Sweep, deviation
 
 _MOST_CLASSES = 300  # in a plot; more could not be read
@@ -46,6 +54,9 @@ def accuracy_against_time(sweep: Sweep) -> Figure:
     if any(row.cached for row in sweep.rows):
         legend.append(Line2D([], [], linestyle="", marker="o", color="grey", mfc="white"))
         labels.append("partly cached: not its true time")
+    if cautioned := [_place(row) for row in sweep.rows if row.caution]:
+        legend.append(ring_points(axes, cautioned))
+        labels.append(CAUTION_LABEL)
     figure.legend(legend, labels, loc="outside right upper", fontsize=8)
     axes.set(xlabel=_seconds_label(sweep), ylabel=ACCURACY_LABEL)
     axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
@@ -70,6 +81,7 @@ def _number_points(axes: Axes, sweep: Sweep) -> None:
 
 
 def stage_times(sweep: Sweep) -> Figure:
+    """A bar for each row, divided into its stages' times."""
     rows = sweep.rows[:_MOST_BARS]
     figure = Figure((9, 1.2 + 0.22 * len(rows)))
     axes = figure.subplots()
@@ -82,15 +94,18 @@ def stage_times(sweep: Sweep) -> Figure:
         _bars(axes, left, left + seconds, 0.72, color=colour, label=shorten(stage, 16))
         left = left + seconds
     notes = [f"{row.mean('total'):.2f}" + " (partly cached)" * bool(row.cached) for row in rows]
+    notes = [row.marked(note) for row, note in zip(rows, notes, strict=True)]
     _note_bars(axes, left, notes)
     _name_bars(axes, [f"{shorten(sweep.label(row), 52)}  {row.number:>2}" for row in rows])
     cut = f"; the first {len(rows)} rows" if len(rows) < len(sweep.rows) else ""
+    cut += f"\n! {CAUTION_LABEL}" if any(row.caution for row in rows) else ""
     axes.set(xlabel=_seconds_label(sweep) + cut, xlim=(0, 1.2 * left.max() or 1))
     figure.legend(loc="outside upper center", ncols=len(times), handlelength=1, columnspacing=1.2)
     return figure
 
 
-def per_class_rates(rates: dict[str, float]) -> Figure:
+def per_class_rates(rates: dict[str, float], caution: str) -> Figure:
+    """A bar for each class, under the caution of the runs, if they have one."""
     cut = f"; the {_MOST_CLASSES} lowest" if len(rates) > _MOST_CLASSES else ""
     rates = dict(list(rates.items())[-_MOST_CLASSES:])
     columns = min(3, math.ceil(len(rates) / 25))
@@ -103,10 +118,11 @@ def per_class_rates(rates: dict[str, float]) -> Figure:
         _note_bars(axes, ends, [f"{end:.0f}" for end in ends])
         _name_bars(axes, [shorten(name, 20) for name in names], height)
         axes.set(xlim=(0, 115), xticks=[0, 50, 100], xlabel=f"recognised (%){cut}")
-    return figure
+    return _cautioned(figure, caution)
 
 
-def confusion_matrix(confusion: Confusion) -> Figure:
+def confusion_matrix(confusion: Confusion, caution: str) -> Figure:
+    """What each class was taken for, under the caution of the runs, if they have one."""
     classes = confusion.classes
     cut = f"; the {_MOST_CLASSES} with the lowest rates" if len(classes) > _MOST_CLASSES else ""
     hardest = set(sorted(classes, key=lambda name: confusion.share((name, name)))[:_MOST_CLASSES])
@@ -129,6 +145,12 @@ def confusion_matrix(confusion: Confusion) -> Figure:
         axes.text(column, row, f"{share:.0f}", ha="center", va="center", color=colour, fontsize=8)
     ticks = [0, 5, 25, 50, 100]
     figure.colorbar(cells, shrink=0.5, aspect=30, ticks=ticks, label="% of the true class")
+    return _cautioned(figure, caution)
+
+
+def _cautioned(figure: Figure, caution: str) -> Figure:
+    if caution:
+        figure.suptitle(shorten(f"! {caution}", 80), color=CAUTION_COLOUR, fontsize=9)
     return figure
 
 

@@ -2,14 +2,22 @@
 
 import math
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gpubof.core.errors import UserError
 from gpubof.experiment.folders import is_job, jobs_under, subfolders
-from gpubof.experiment.results import FAILURE, RESULT, Result, read_result
+from gpubof.experiment.results import (
+    FAILURE,
+    RESULT,
+    Origin,
+    Result,
+    cautions_of,
+    find_result,
+    origin_of,
+    read_result,
+)
 from gpubof.report.settings import flatten_alike, natural
 
 
@@ -35,6 +43,8 @@ class Run:
     copies: int  # test images that were not scored
     split_id: str
     warnings: tuple[str, ...]
+    cautions: tuple[str, ...]  # shown wherever the accuracy is
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -68,10 +78,8 @@ def _is_empty(folder: Path) -> bool:
 
 def _read(folder: Path) -> Result:
     """The job's latest outcome. One that cannot be read has only its `problem`."""
-    with suppress(UserError, OSError):
-        return read_result(folder, FAILURE)
     try:
-        return read_result(folder)
+        return find_result(folder, FAILURE) or read_result(folder)
     except FileNotFoundError:
         problem = f"unfinished: {folder.name} has no {RESULT}"
     except (UserError, OSError) as error:
@@ -113,6 +121,8 @@ def _as_run(folder: Path, settings: dict[str, str], result: Result) -> Run:
         int(_number(data.get("copies_not_scored", 0))),
         str(data["split_id"]),
         tuple(map(str, result["warnings"])),
+        tuple(cautions_of(result)),
+        origin_of(folder, result),
     )
 
 

@@ -27,12 +27,14 @@ def results_table(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> Table:
         cells.append(
             {
                 "runs": str(len(row.runs)),
-                "accuracy %": _folded(row, "accuracy", 100),
-                "per class %": _folded(row, "mean_class_accuracy", 100),
+                "inputs": row.inputs,
+                "accuracy %": row.marked(_folded(row, "accuracy", 100)),
+                "per class %": row.marked(_folded(row, "mean_class_accuracy", 100)),
                 "published %": f"{paper.rate:.2f}" if paper else "",
                 "points kept": f"{row.mean('kept'):.0f}",
                 "seconds": _folded(row, "total") + ("*" if row.cached else ""),
                 "machine": ", ".join(map(str, used)) if len(machines) > 1 else "",
+                "caution": row.caution,
             }
         )
     labels = [[str(row.number), *(row.settings[k] for k in sweep.shown)] for row in sweep.rows]
@@ -70,6 +72,8 @@ def results_records(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> list[d
             **{f"seconds_{stage}": row.stage_seconds(stage) for stage in sweep.stages},
             "cached": " ".join(row.cached),
             "machine": " | ".join(sorted({run.machine for run in row.runs})),
+            "caution": row.caution,
+            "inputs": row.inputs,
         }
         for row in sweep.rows
     ]
@@ -100,8 +104,11 @@ def run_records(sweep: Sweep) -> list[dict[str, object]]:
             "cached": " ".join(run.cached),
             "machine": run.machine,
             "split_id": run.split_id,
+            "caution": "; ".join(run.cautions),
+            "inputs": row.inputs,
         }
-        for run in sweep.runs
+        for row in sweep.rows
+        for run in row.runs
     ] + [{**identity(job), "status": "failed", "error": job.reason} for job in sweep.failures]
 
 
@@ -125,6 +132,7 @@ def _notes(sweep: Sweep, papers: list[Published | None]) -> list[str]:
             f"* Partly read from the cache ({', '.join(cached)}), so no measure of speed: "
             "time with cache=false."
         )
+    notes += sweep.notes
     notes += dict.fromkeys(f"Published: {paper.source}" for paper in papers if paper)
     if len(sweep.machines) > 1:
         notes.append("Times from different machines cannot be compared.")

@@ -69,9 +69,9 @@ def _figures(
         figures["accuracy_time"] = partial(plots.accuracy_against_time, sweep)
         figures["stage_times"] = partial(plots.stage_times, sweep)
     if rates:
-        figures["per_class"] = partial(plots.per_class_rates, rates)
+        figures["per_class"] = partial(plots.per_class_rates, rates, sweep.best.caution)
     if confusion.counts:
-        figures["confusion"] = partial(plots.confusion_matrix, confusion)
+        figures["confusion"] = partial(plots.confusion_matrix, confusion, sweep.best.caution)
     return figures
 
 

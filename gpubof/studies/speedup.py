@@ -45,6 +45,7 @@ class Line:
     kind: str  # one of KINDS, or the description of another rule
     threshold: str
     times: dict[str, list[float]]  # for each of TIMES, a value for every repeat that has one
+    caution: str  # the row's own, or its baseline's
 
     @property
     def kept_share(self) -> float:
@@ -65,7 +66,7 @@ def timing_sections(sweep: Sweep) -> list[Section]:
         name="study",
         link="Timing study",
         title="What selection saves and costs",
-        table=study_table(lines, sweep.machines),
+        table=study_table(lines, sweep),
         records=study_records(lines),
         plot="speedup",
         caption="Speed-ups and accuracy against the points kept. "
@@ -81,19 +82,26 @@ def study(sweep: Sweep) -> list[Line]:
         return []
     others = [key for key in sweep.keys if key.partition(".")[0] not in ("row", "selection")]
 
-    def pairing(run: Run) -> tuple[str | None, ...]:
-        return run.machine, run.split_id, *map(run.settings.get, [*others, "seed", "repeat"])
+    def pairing(run: Run) -> tuple[object, ...]:
+        settings = map(run.settings.get, [*others, "seed", "repeat"])
+        return run.machine, run.split_id, run.origin[:2], *settings
 
     baselines = {pairing(run): run for run in sweep.runs if _kind(run) == NONE and not run.cached}
     lines = []
     for row in sweep.rows:
         times, get = defaultdict(list), row.runs[0].settings.get
+        cautions = [row.caution] if row.caution else []
         for run in row.runs:
-            for name, value in _times(run, baselines.get(pairing(run))).items():
+            baseline = baselines.get(pairing(run))
+            for name, value in _times(run, baseline).items():
                 times[name].append(value)
+            if baseline and baseline is not run:
+                cautions += [f"baseline: {t}" for t in baseline.cautions if t not in run.cautions]
         threshold = get("selection.threshold") or get("selection.like.threshold", "")
         group = {key: row.settings[key] for key in others}
-        lines.append(Line(row, group, _kind(row.runs[0]), threshold, times))
+        group |= {"inputs": row.inputs} if row.inputs else {}
+        caution = "; ".join(dict.fromkeys(cautions))
+        lines.append(Line(row, group, _kind(row.runs[0]), threshold, times, caution))
     return sorted(lines, key=_place)
 
 
@@ -137,7 +145,8 @@ def _times(run: Run, baseline: Run | None) -> dict[str, float]:
     return times
 
 
-def study_table(lines: list[Line], machines: list[str]) -> Table:
+def study_table(lines: list[Line], sweep: Sweep) -> Table:
+    """The study as it is printed."""
     # More decimals where two would hide a fast device's times.
     longest = max((ms for line in lines for ms in line.times["select_ms"]), default=0)
     decimals = 4 if 0 < longest < 0.1 else 2
@@ -148,7 +157,7 @@ def study_table(lines: list[Line], machines: list[str]) -> Table:
         middle, low, high = (f"{pick(values):.{digits}f}" for pick in _SUMMARIES.values())
         return middle if low == high else f"{middle} ({low}–{high})"
 
-    rows = []
+    rows, cautioned = [], any(line.caution for line in lines)
     for line in lines:
         rates = line.row.percentages
         rows.append(
@@ -161,13 +170,15 @@ def study_table(lines: list[Line], machines: list[str]) -> Table:
                     spread(line.times[name], decimals if name.endswith("_ms") else 2)
                     for name in TIMES
                 ),
-                plus_minus(fmean(rates), deviation(rates), 1),
+                line.row.marked(plus_minus(fmean(rates), deviation(rates), 1)),
+                *([line.caution] if cautioned else []),
             ]
         )
     names = [*lines[0].group, "selection"]
     header = [*names, "T", "points kept", *TIMES.values(), "per class %"]
+    header += ["caution"] if cautioned else []
     caveats = dict.fromkeys(_CAVEATS[line.kind] for line in lines if line.kind in _CAVEATS)
-    notes = [*_NOTES, *caveats, *(f"Machine: {machine}." for machine in machines)]
+    notes = [*_NOTES, *caveats, *sweep.notes, *(f"Machine: {name}." for name in sweep.machines)]
     return Table(header, rows, range(len(names), len(header)), notes)
 
 
@@ -187,6 +198,7 @@ def study_records(lines: list[Line]) -> list[dict[str, object]]:
                 for suffix, pick in _SUMMARIES.items()
             },
             **line.row.accuracies(),
+            "caution": line.caution,
         }
         for line in lines
     ]

@@ -7,7 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gpubof.report.figures import ACCURACY_LABEL, COLOURS, SHAPES, shorten
+from gpubof.report.figures import (
+    ACCURACY_LABEL,
+    CAUTION_LABEL,
+    COLOURS,
+    SHAPES,
+    ring_points,
+    shorten,
+)
 from gpubof.studies import speedup
 
 
@@ -21,6 +28,7 @@ def study_plot(lines: list[speedup.Line]) -> Figure:
         "accuracy": ACCURACY_LABEL,
     }
     figure, legend = Figure((9, 0.5 + 2.7 * len(groups))), {}
+    rings: dict[str, Any] = {}
     grid = figure.subplots(len(groups), 3, squeeze=False)
     for group, panels in zip(groups, grid, strict=True):
         for axes, measure in zip(panels, titles, strict=True):
@@ -28,26 +36,34 @@ def study_plot(lines: list[speedup.Line]) -> Figure:
                 alike = [x for x in lines if (tuple(x.group.items()), x.kind) == (group, kind)]
                 if drawn := _draw_rule(axes, alike, measure, at):
                     legend[shorten("no selection" if kind == speedup.NONE else kind, 40)] = drawn
+            cautioned = [x for x in lines if x.caution and tuple(x.group.items()) == group]
+            if points := _points(cautioned, measure):
+                rings = {CAUTION_LABEL: ring_points(axes, [point[:2] for point in points])}
             axes.set(xlabel="points kept (%)", ylabel=titles[measure])
             axes.margins(0.15)
             axes.set_ylim(bottom=None if measure == "accuracy" else 0)
             axes.grid()
         panels[1].set_title(shorten(", ".join(f"{key}={value}" for key, value in group), 60))
+    legend |= rings
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=4)
     return figure
 
 
-def _draw_rule(axes: Axes, lines: list[speedup.Line], measure: str, style: int) -> Any:
-    """The table's figures with their whole range; no selection is a level to compare with."""
+def _points(lines: list[speedup.Line], measure: str) -> list[tuple[Any, ...]]:
+    """For each line that has the measure: per cent kept, the middle, least and most, the line."""
     points = []
     for line in lines:
         values = line.row.percentages if measure == "accuracy" else line.times[measure]
         if values:
             middle = median(values) if measure in speedup.TIMES else np.mean(values)
             points.append((100 * line.kept_share, middle, min(values), max(values), line))
-    if not points:
+    return sorted(points, key=lambda point: point[0])
+
+
+def _draw_rule(axes: Axes, lines: list[speedup.Line], measure: str, style: int) -> Any:
+    """The table's figures with their whole range; no selection is a level to compare with."""
+    if not (points := _points(lines, measure)):
         return None
-    points.sort(key=lambda point: point[0])
     x, y, least, most = np.array([point[:4] for point in points]).T
     if lines[0].kind == speedup.NONE:
         return axes.axhline(y[0], color="#444444", linestyle="--", linewidth=1)

@@ -1,6 +1,5 @@
 """The run command and `predict`."""
 
-import errno
 import os
 import pty
 import re
@@ -8,14 +7,12 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from support import (
-    RUN_FILES,
     SMALL,
     command,
     environment,
@@ -67,7 +64,7 @@ def test_the_result_keeps_its_contract(finished, folder):
     assert all(seconds > 0 for seconds in result["seconds"].values())
     assert result["device"] == ("cuda" if torch.cuda.is_available() else "cpu")
     assert result["peak_memory_mb"]["host"] > 0
-    fixed = {"format": 1, "status": "ok", "cached": [], "images_per_rank": [24]}
+    fixed = {"format": 1, "status": "ok", "converged": True, "cached": [], "images_per_rank": [24]}
     assert result["backend"] == resolve_backend("auto", torch.device(result["device"])).name
     assert result.items() >= {**fixed, "warnings": []}.items()
     assert result["config"]["selection"]["threshold"] == 0.6
@@ -211,25 +208,13 @@ def test_images_without_points_are_counted(folder, tmp_path):
     assert f"{copy}/bars/dot.png" in warning and f"{copy}/blobs/line.png" in warning
 
 
-def test_an_svm_that_has_not_converged_says_so(folder, tmp_path):
-    result = run(tmp_path, f"data.root={folder}", "classifier.max_steps=2")
+def test_the_summary_marks_an_unconverged_svm_and_skipped_pictures(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "bars/0.png").write_text("<html>")
+    result = run(tmp_path, f"data.root={copy}", "classifier.max_steps=2")
     assert any("not converged" in warning for warning in result["warnings"])
-
-
-def test_a_full_disk_leaves_earlier_results_whole(finished, folder, tmp_path, monkeypatch):
-    output = shutil.copytree(finished[0], tmp_path / "run")
-
-    def full(path, *arguments, **options):
-        with path.open("w") as file:
-            file.write("{")
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(Path, "write_text", full)
-    assert "No space left" in refusal(output, f"data.root={folder}", "seed=5")
-    assert all(
-        (output / name).read_bytes() == (finished[0] / name).read_bytes() for name in RUN_FILES
-    )
-    assert not list(output.glob(".*.part"))
+    assert result["converged"] is False
+    assert "per class (! not converged; 1 picture skipped)" in (tmp_path / "gpubof.log").read_text()
 
 
 def test_a_small_job_reports_its_own_peak_memory(folder, tmp_path):

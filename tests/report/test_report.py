@@ -6,6 +6,7 @@ import shutil
 import statistics
 
 import pytest
+from matplotlib.text import Text
 from PIL import Image
 from support import command, python, rows_of, run, write_folder
 from written_results import write_result
@@ -103,6 +104,55 @@ def test_cached_times_and_other_machines_are_marked(tmp_path):
     text = sweep_table(tmp_path)
     assert text.count("5.00*") == 1 and "cache (vocabulary)" in text
     assert "cannot be compared" in text and "threads=8" in text
+
+
+def test_unlike_runs_are_never_averaged(tmp_path):
+    data = {"root": "nowhere", "classes": ["a", "b"], "split_id": "first", "pictures_id": "123"}
+    changes = [
+        {"versions": {"gpubof": "0.1.0"}},
+        {"versions": {"gpubof": "0.2.0"}},
+        {"computation": 3, "data": data | {"pictures_id": "456"}},
+        {"computation": 3, "data": data | {"code_id": "789"}},
+        {"computation": 3, "data": data},
+        {"computation": 3, "data": data},
+    ]
+    for seed, change in enumerate(changes):
+        write_result(tmp_path / str(seed), {"seed": seed}, **change)
+        os.utime(tmp_path / str(seed) / "result.json", (seed, seed))
+    assert [f"{row['runs']}{row['inputs']}" for row in records(tmp_path)] == [
+        "1A",
+        "1B",
+        "1C",
+        "1D",
+        "2E",
+    ]
+    assert "Inputs C: pictures 456, 2 classes, computation 3." in sweep_table(tmp_path)
+
+
+def test_a_caution_stands_wherever_the_figure_does(tmp_path, monkeypatch):
+    images = {"train": 100, "test": 1, "skipped": 2}
+    write_result(tmp_path / "0", {"classifier.C": 1}, accuracy=0.3)
+    write_result(tmp_path / "1", mean_class_accuracy=0.9, images=images)
+    older = {"warnings": ["the SVM has not converged for 1 of 2 classes"]}
+    write_result(tmp_path / "2", {"seed": 1}, mean_class_accuracy=0.9, images=images, **older)
+    (tmp_path / "1/predictions.csv").write_text("path,label,predicted,score\nx.png,a,b,1")
+    texts = {}
+
+    def note_texts(figure, path, *others):
+        texts[path.stem] = " ".join(text.get_text() for text in figure.findobj(Text))
+        for file in (path, *others):
+            Image.new("L", (1, 1)).save(file)
+
+    monkeypatch.setattr("gpubof.report.write.save", note_texts)
+    terminal = command("report", tmp_path).stdout
+    caution = "2 pictures skipped; not converged in 1 of 2 runs"
+    tables = (tmp_path / name for name in ("results.md", "results.tex", "report.html"))
+    for text in (terminal, *(table.read_text("utf-8") for table in tables)):
+        assert caution in text and "! 90.00" in text and "! 50.00" in text
+        assert "30.00" in text and "! 30.00" not in text
+    assert [row["caution"] for row in rows_of(tmp_path / "results.csv")] == ["", caution]
+    assert rows_of(tmp_path / "runs.csv")[2]["caution"] == "not converged; 2 pictures skipped"
+    assert len(texts) == 4 and all("not converged" in text for text in texts.values())
 
 
 def test_confusion_counts_and_ranks_mistakes(tmp_path):

@@ -60,4 +60,4 @@ def test_a_killed_rank_ends_the_other(folder, tmp_path, port):
             rank.kill()
     assert ranks[0].returncode == 1
     assert "another rank has stopped" in output
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [".hydra", "gpubof.log"]
+    assert [path.name for path in (tmp_path / "out").glob("[!.]*")] == ["gpubof.log"]

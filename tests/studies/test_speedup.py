@@ -9,7 +9,7 @@ from written_results import IKS, write_result
 
 import gpubof
 from gpubof.report.sweep import Sweep
-from gpubof.studies.speedup import study, study_records
+from gpubof.studies.speedup import study, study_records, timing_sections
 
 UNSELECTED = {"select": 0, "assign": 3.6, "pool": 0.4, "total": 12}
 
@@ -50,6 +50,7 @@ def test_savings_are_paired_by_repeat_and_count_the_selection(tmp_path):
         {"hardware": {"cpu": "another"}},
         {"device": "cuda"},
         {"backend": "library"},
+        {"computation": 3},
         {"images_per_rank": [200, 200]},
         {"data": {"root": "nowhere", "classes": ["a", "b"], "split_id": "second"}},
     ],
@@ -59,10 +60,24 @@ def test_no_ratio_between_unlike_runs(tmp_path, changed, change):
         write_result(
             tmp_path / name, {"repeat": 0, **settings}, **change if name == changed else {}
         )
-    iks = figures(tmp_path)[1]
+    [iks] = (line for line in figures(tmp_path) if line["selection"] == "IKS")
     assert iks["assign_saved_ms"] is iks["encoding_speedup"] is iks["run_speedup"] is None
 
 
+def test_a_baseline_that_did_not_converge_marks_the_ratios_too(tmp_path):
+    write_result(tmp_path / "none", {"repeat": 0}, converged=False)
+    write_result(tmp_path / "iks", {"repeat": 0, "selection": IKS})
+    cautions = [line["caution"] for line in figures(tmp_path)]
+    assert cautions == ["not converged", "baseline: not converged"]
+    [section] = timing_sections(Sweep.read(tmp_path))
+    assert [row[-2:] for row in section.table.rows] == [
+        ["! 40.0", cautions[0]],
+        ["40.0", cautions[1]],
+    ]
+    assert "not converged" in section.draw().legends[0].get_texts()[-1].get_text()
+
+
+@pytest.mark.slow
 def test_the_study_runs_interleaved_and_uncached(folder, tmp_path):
     rows = ["none", "iks_50", "matched_50", "flat_50"]
     sweep = tmp_path / "sweep"
