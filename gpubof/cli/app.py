@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -15,8 +14,9 @@ from omegaconf import DictConfig, OmegaConf
 from gpubof.cli.main import SUBCOMMANDS
 from gpubof.cli.messages import ending_on_mistakes, print_any_name
 from gpubof.cli.overrides import is_sweep, quote_paths
+from gpubof.cli.process import hydra_process
 from gpubof.cli.settings import build_job, checked_settings
-from gpubof.cli.sweeps import ending_with_table, recording_failure
+from gpubof.cli.sweeps import ending_with_table, recording_failure, sweep_resolvers
 from gpubof.core.errors import UserError
 from gpubof.experiment.folders import JOB_SETTINGS
 from gpubof.experiment.results import summary
@@ -70,7 +70,7 @@ def _rank() -> int:
 
 
 def main(arguments: list[str]) -> int:
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach our own handler
+    """Run the Hydra application, and return its exit status."""
     print_any_name()
     if is_sweep(arguments) and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise UserError(
@@ -88,5 +88,5 @@ def main(arguments: list[str]) -> int:
 
 
 def _launch(arguments: list[str]) -> None:
-    sys.argv = ["gpubof", *quote_paths(arguments)]
-    hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run_job)()
+    with hydra_process(quote_paths(arguments)), sweep_resolvers():
+        hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run_job)()

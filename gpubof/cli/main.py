@@ -1,11 +1,11 @@
 """The entry point: a subcommand or the Hydra application, with short messages for mistakes."""
 
 import gc
-import os
 import sys
 from importlib import import_module
 
 from gpubof.cli.messages import ending_on_mistakes
+from gpubof.cli.process import command_process
 from gpubof.cli.signals import INTERRUPTED, stopping_promptly
 
 SUBCOMMANDS = ("cache", "doctor", "download", "predict", "report", "show")
@@ -13,10 +13,9 @@ SUBCOMMANDS = ("cache", "doctor", "download", "predict", "report", "show")
 
 def main() -> None:
     arguments = sys.argv[1:]
-    sys.path.append(os.getcwd())  # as under `python -m`, so that users' own stages are found
     name = arguments.pop(0) if arguments and arguments[0] in SUBCOMMANDS else "app"
     try:
-        with stopping_promptly(), ending_on_mistakes():
+        with command_process(), stopping_promptly(), ending_on_mistakes():
             status = import_module(f"gpubof.cli.{name}").main(arguments)
     except KeyboardInterrupt:
         print("gpubof: interrupted", file=sys.stderr)

@@ -13,7 +13,10 @@ _CONFIG_LIBRARIES = ("hydra", "omegaconf", "yaml")
 
 
 def print_any_name(errors: str = "backslashreplace") -> None:
-    """Standard output would otherwise raise at a file name that its encoding cannot spell."""
+    """Standard output would otherwise raise at a file name that its encoding cannot spell.
+
+    `command_process` undoes this.
+    """
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors=errors)
 

@@ -1,6 +1,5 @@
 """From Hydra's configuration to a model and a job."""
 
-import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from inspect import signature
@@ -8,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import hydra
 from hydra.errors import InstantiationException
-from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 
 from gpubof.cli.messages import NO_PACKAGE_LINE
 from gpubof.cli.overrides import quote_paths
+from gpubof.cli.process import lenient_headers
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
 from gpubof.experiment.settings import CONFIG_FOLDER
@@ -27,17 +26,10 @@ Settings = dict[str, Any]
 _STAGES = ("features", "selection", "vocabulary", "encoding", "classifier")
 _KEYS = (*_STAGES, "data", "split", "device", "backend", "threads", "seed", "cache")
 
-# Hydra misses a file's `# @package` line behind a comment, YAML's `---`, or the byte-order mark
-# that Windows editors write.
-_PREAMBLE = re.compile(r"\A(?:[\ufeff\s]|---|#(?![ \t]*@package).*)*")
-_read_header = ConfigSource._get_header_dict
-ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
-    lambda config_text: _read_header(_PREAMBLE.sub("", config_text))
-)
-
 
 def compose(overrides: Sequence[str]) -> Settings:
-    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+    """The checked settings that these overrides give, outside a Hydra application."""
+    with lenient_headers(), hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
         return checked_settings(hydra.compose("config", quote_paths(overrides)), overrides)
 
 
@@ -102,6 +94,7 @@ def _refuse_slips(settings: Settings, as_written: str) -> None:
 
 
 def build_model(settings: Settings) -> "BagOfFeatures":
+    """The unfitted model that the settings describe."""
     from gpubof.estimator import BagOfFeatures
 
     model = BagOfFeatures(
@@ -117,6 +110,7 @@ def build_model(settings: Settings) -> "BagOfFeatures":
 
 
 def build_data(settings: Settings) -> "DataSet":
+    """The data set that the settings describe."""
     from gpubof.data.sources.dataset import DataSet
 
     values = {key: value for key, value in settings["data"].items() if key != "max_side"}
@@ -124,6 +118,7 @@ def build_data(settings: Settings) -> "DataSet":
 
 
 def build_job(settings: Settings) -> "Job":
+    """The model, the data and the split that the settings describe."""
     from gpubof.data.sources.split import Protocol
     from gpubof.experiment.run import Job
 

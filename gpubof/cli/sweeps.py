@@ -4,8 +4,8 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from gpubof.cli.messages import ending_on_mistakes, explain
+from gpubof.cli.process import lenient_headers
 from gpubof.cli.settings import Settings, resolve
 from gpubof.core.errors import UserError
 from gpubof.experiment.folders import JOB_SETTINGS, SWEEP_SETTINGS, is_our_hydra_file, jobs_under
@@ -32,7 +33,7 @@ class JobFailed(UserError):
 
 
 class SweepStart(Callback):
-    """Notes the sweep's folder, since Hydra skips its last callback when a job has failed."""
+    """Checks and notes the sweep's folder. Hydra skips its last callback if a job has failed."""
 
     folder: Path | None = None
 
@@ -42,6 +43,19 @@ class SweepStart(Callback):
         with ending_on_mistakes():  # Hydra would turn an exception into a warning, and go on
             if file.exists() and file.stat().st_size and not is_our_hydra_file(file):
                 raise in_the_way(file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A launcher's worker unpickles this before it reads any settings file."""
+        return _start_in_worker, ()
+
+
+_FOR_A_WORKERS_LIFE = ExitStack()
+
+
+@cache
+def _start_in_worker() -> SweepStart:
+    _FOR_A_WORKERS_LIFE.enter_context(lenient_headers())
+    return SweepStart()
 
 
 def _as_written(config: DictConfig) -> Settings:
@@ -87,8 +101,17 @@ def job_slots() -> int:
     return gpu_count() or allowed_cores()
 
 
-OmegaConf.register_new_resolver("job_name", job_name, replace=True)
-OmegaConf.register_new_resolver("job_slots", job_slots, replace=True)
+@contextmanager
+def sweep_resolvers() -> Iterator[None]:
+    """Let the settings call the two functions above. Launchers pass them on to their workers."""
+    resolvers: dict[str, Any] = {"job_name": job_name, "job_slots": job_slots}
+    for name, resolver in resolvers.items():
+        OmegaConf.register_new_resolver(name, resolver, replace=True)
+    try:
+        yield
+    finally:
+        for name in resolvers:
+            OmegaConf.clear_resolver(name)
 
 
 @contextmanager

@@ -255,6 +255,33 @@ def test_a_picture_over_the_limit_stops_a_run_but_not_predict(finished, folder, 
     )
 
 
+def test_the_command_leaves_its_process_as_it_was(tmp_path):
+    script = f"""
+import contextlib, logging, os, signal, sys
+from hydra.plugins.config_source import ConfigSource
+from omegaconf import OmegaConf
+
+def state():
+    root, resolvers = logging.getLogger(), map(OmegaConf.has_resolver, ["job_name", "job_slots"])
+    return (
+        [*sys.argv], [*sys.path], sys.stdout, sys.stdout.errors, dict(os.environ), [*resolvers],
+        ConfigSource._get_header_dict, [*root.handlers], root.level, logging.raiseExceptions,
+        signal.getsignal(signal.SIGTERM),
+    )
+
+logging.basicConfig()
+sys.argv[1:] = "-m", "hydra.sweep.dir={tmp_path}", "+levels=0"
+before = state()
+import gpubof.cli.app, gpubof.cli.main
+assert state() == before
+with contextlib.suppress(SystemExit):
+    gpubof.cli.main.main()
+assert state() == before
+"""
+    done = python("-c", script)
+    assert done.returncode == 0 and "would do nothing" in done.stdout, done.stderr
+
+
 def test_help_and_config_do_not_import_torch():
     for option, expected in (["--help"], "gpubof predict"), (["--cfg", "job"], "max_side: 300"):
         done = python("-X", "importtime", "-m", "gpubof", *option)

@@ -145,9 +145,11 @@ def test_a_sweep_killed_at_random_moments_ends_like_an_unbroken_one(folder, tmp_
     ids=["joblib", "submitit"],
 )
 def test_launchers_give_the_plain_sweeps_results(folder, tmp_path, launcher):
-    done = python(
-        "-m", "gpubof", *sweep(tmp_path / "a", folder, "seed=0,1", "device=cpu", *launcher)
-    )
+    """The workers read the settings files again, and this one has a byte-order mark."""
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/own.yaml").write_text("# @package _global_\ndevice: cpu", "utf-8-sig")
+    own = "experiment=own", "--config-dir", tmp_path
+    done = python("-m", "gpubof", *sweep(tmp_path / "a", folder, "seed=0,1", *launcher, *own))
     assert done.returncode == 0, done.stderr
     assert "accuracy %" in done.stdout
     command(*sweep(tmp_path / "b", folder, "seed=0,1", "device=cpu", "cache=true"))
