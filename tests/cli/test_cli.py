@@ -324,4 +324,6 @@ def test_every_kernel_is_loaded_before_the_stages_are_timed(folder, tmp_path):
     done = python("-uc", script, *settings, cwd=tmp_path, NUMBA_DEBUG_CACHE="1")
     assert done.returncode == 0, done.stderr
     warming, timed = done.stdout.split("sampling", 1)
-    assert "hinge_sums" in warming and "[cache]" not in timed
+    assert "ops.gram.cpu" in warming and "[cache]" not in timed
+    [model] = tmp_path.rglob("model.safetensors")
+    assert gpubof.load(model).classifier_.solver_ == "primal"  # though the warm-up has 4 images
