@@ -18,6 +18,7 @@ _PACKAGES = "torch kornia faiss-gpu faiss-cpu numpy numba triton pillow scikit-l
 
 
 def hardware(device: torch.device) -> dict[str, Any]:
+    """The processor, memory, GPU and system, which decide whether times are comparable."""
     listing = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else None
     return {
@@ -30,6 +31,7 @@ def hardware(device: torch.device) -> dict[str, Any]:
 
 
 def versions() -> dict[str, str]:
+    """The releases of gpubof, Python and the installed libraries that affect a result."""
     found = {"gpubof": gpubof.__version__, "python": platform.python_version()}
     for name in _PACKAGES.split():
         with suppress(PackageNotFoundError):

@@ -27,7 +27,7 @@ BOTH = "selection.rules.0.model=pca,itti_koch"
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(REPOSITORY / "tests/results/resumable", tmp_path / "stored"))
+    monkeypatch.chdir(shutil.copytree(REPOSITORY / "tests/sweeps", tmp_path / "stored"))
 
 
 def sweep(output, *overrides):
