@@ -141,7 +141,7 @@ def decoding(files: list[Path]) -> Race:
 def seconds_under_the_lock(files: list[Path]) -> float:
     """For one file: all of reading and shrinking but the two calls that release the lock.
 
-    Those are given ready answers. The system's calls are counted although they release it too.
+    Those are given ready answers. System calls and copies are counted although they release it too.
     """
     engine = engine_of(BagOfFeatures(device="cpu"))
 
@@ -207,4 +207,4 @@ def run(inputs: Inputs, page: Page) -> None:
         page.races("CNN", networks(sizes, inputs.size(4, 1)))
         locked = 1e6 * seconds_under_the_lock(inputs.paths(inputs.size(1000, 32)))
     figure = page.judged("a file under the lock", f"{locked:.0f} µs", locked <= 40, "40 µs")
-    page.text(f"Reading one of the folder's files holds the interpreter's lock for about {figure}.")
+    page.text(f"Reading one of the files holds the interpreter's lock for at most {figure}.")
