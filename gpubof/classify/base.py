@@ -1,7 +1,6 @@
 """What every classifier shares: its contract with the pipeline, and scikit-learn's methods."""
 
 from collections.abc import Iterable, Iterator
-from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -328,25 +327,6 @@ class StreamingClassifier(Classifier):
             f"{device} has too little free memory for {self!r} to {task}. Free some, or use "
             "device=cpu, or train on fewer images or words."
         )
-
-    @classmethod
-    def migrate(cls, settings: dict[str, Any], learnt: dict[str, Any], format: int) -> None:
-        """Also refuse learnt values that do not fit together, since kernels check no index."""
-        if learnt:
-            known = signature(cls).parameters  # the reader has its own message for the others
-            stage = cls(**{key: value for key, value in settings.items() if key in known})
-            vars(stage).update(learnt)
-            stage._check_learnt()
-
-    def _check_learnt(self) -> None:
-        """Raise `ValueError` for what a model file must not hold."""
-
-    def _require_shapes(self, **shapes: tuple[int, ...]) -> None:
-        """Refuse learnt values from a file that are not float32 tensors of these shapes."""
-        for name, shape in shapes.items():
-            value = getattr(self, name)
-            if (value.shape, value.dtype) != (shape, torch.float32):
-                raise ValueError(f"{type(self).__name__}.{name} is not float32 of shape {shape}")
 
     def learn(
         self, vectors: torch.Tensor, label_indices: torch.Tensor, kind: VectorKind, context: Context

@@ -9,6 +9,7 @@ from gpubof.classify.blocks import NOT_FINITE, KernelSpec, regroup
 from gpubof.classify.normalise import Normalisation
 from gpubof.core import checks
 from gpubof.core.errors import UserError
+from gpubof.core.learnt import require_tensor
 from gpubof.encoding.base import VectorKind
 from gpubof.ops.gram.block import padded_table
 from gpubof.runtime.context import Context
@@ -96,9 +97,10 @@ class NaiveBayes(StreamingClassifier):
         self.weights_ = (likelihoods - likelihoods.mean(0)).float()
         self.log_priors_ = (label_indices.bincount().double() / len(label_indices)).log().float()
 
-    def _check_learnt(self) -> None:
+    def check_learnt(self) -> None:
         classes = len(self.classes_)
-        self._require_shapes(weights_=(classes, self.n_features_in_), log_priors_=(classes,))
+        require_tensor("NaiveBayes.weights_", self.weights_, (classes, self.n_features_in_))
+        require_tensor("NaiveBayes.log_priors_", self.log_priors_, (classes,))
 
     def _scores(self, vectors: torch.Tensor, context: Context) -> torch.Tensor:
         table = self.prepared("table", lambda: padded_table(self.weights_.T))

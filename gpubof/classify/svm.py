@@ -16,6 +16,7 @@ from gpubof.classify.normalise import NORMALISATIONS
 from gpubof.classify.scratch import require_room, spilled
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, ResultWarning
+from gpubof.core.learnt import require_tensor
 from gpubof.core.ragged import upload
 from gpubof.encoding.base import VectorKind
 from gpubof.ops.gram.block import Block, padded_table
@@ -169,19 +170,19 @@ class SVM(StreamingClassifier):
         require_memory(what, vectors + working, device, remedy)
         require_memory(what, gram, _HOST, remedy)
 
-    def _check_learnt(self) -> None:
+    def check_learnt(self) -> None:
+        checks.choice("normalise_", self.normalise_, list(NORMALISATIONS))
         classes, length, spec = len(self.classes_), self.n_features_in_, self._spec
-        self._require_shapes(biases_=(classes,))
+        require_tensor("SVM.biases_", self.biases_, (classes,))
         if spec.centre is not None:
-            self._require_shapes(centre_=(length,))
+            require_tensor("SVM.centre_", self.centre_, (length,))
         if self.kernel == "linear":
-            self._require_shapes(weights_=(classes, length))
+            require_tensor("SVM.weights_", self.weights_, (classes, length))
             return
+        require_tensor("SVM.coefficients_", self.coefficients_, (None, classes))
         count = len(self.coefficients_)
-        self._require_shapes(coefficients_=(count, classes), own_sums_=(count,))
-        if not (
-            count and support.has_shape(self.support_, count, spec.normalisation.length(length))
-        ):
+        require_tensor("SVM.own_sums_", self.own_sums_, (count,))
+        if not support.has_shape(self.support_, count, spec.normalisation.length(length)):
             raise ValueError(f"SVM.support_ is not a matrix of {count} support vectors")
         if self.kernel in kernels.DECAYING and not self.rho_ >= 0:
             raise ValueError(f"SVM.rho_ is {self.rho_}")
@@ -190,7 +191,6 @@ class SVM(StreamingClassifier):
     def migrate(cls, settings: dict[str, Any], learnt: dict[str, Any], format: int) -> None:
         if format == 1 and "support_" in learnt:
             learnt["support_"] = support.from_format_1(learnt["support_"])
-        super().migrate(settings, learnt, format)
 
     def solver_for(self, count: int) -> str:
         """The solver that is used for `count` training vectors: "dual" or "primal"."""

@@ -11,12 +11,12 @@ from safetensors.torch import load_file
 from scipy.sparse import csr_array
 from vectors import histograms, l1, signed
 
-from gpubof import SVM, Context, NaiveBayes, UserError
+from gpubof import SVM, BagOfFeatures, Context, NaiveBayes, UserError, Vocabulary, load
 from gpubof.classify import blocks
+from gpubof.core.learnt import check_fitted
 from gpubof.core.model_file import _from_tree, read_stage, write_stage
 from gpubof.runtime.devices import PerDevice
 
-CPU = torch.device("cpu")
 FORMAT_1 = Path(__file__).parent / "format_1"
 
 
@@ -42,6 +42,7 @@ def test_format_1_gives_the_same_scores(name, make, length, offset, device, back
     old = read_format_1(FORMAT_1 / f"{name}.safetensors", vectors.device)
     write_stage(old, tmp_path / "model")
     for model in (old, read_stage(tmp_path / "model", vectors.device)):
+        check_fitted(model)
         scores = model.scores(vectors, Context(backend)).cpu()
         np.testing.assert_allclose(scores, expected, atol=2e-5)
 
@@ -64,10 +65,9 @@ def swapped(array):
     return array[np.r_[0, 2, 1, 3 : len(array)]]
 
 
-def assert_refused(model, path):
-    write_stage(model, path)
-    with pytest.raises(UserError, match="damaged"):
-        read_stage(path, CPU)
+def assert_refused(model):
+    with pytest.raises(ValueError, match=f"^{type(model).__name__}[.]"):
+        check_fitted(model)
 
 
 @pytest.mark.parametrize(
@@ -85,10 +85,10 @@ def assert_refused(model, path):
         ("data", torch.from_numpy),
     ],
 )
-def test_a_damaged_sparse_matrix_is_refused_on_loading(key, damage, tmp_path):
+def test_a_damaged_sparse_matrix_is_refused(key, damage):
     model = SVM("chi2").fit(*histograms(12))
     model.support_[key] = damage(model.support_[key])
-    assert_refused(model, tmp_path / "model")
+    assert_refused(model)
 
 
 @pytest.mark.parametrize(
@@ -96,12 +96,22 @@ def test_a_damaged_sparse_matrix_is_refused_on_loading(key, damage, tmp_path):
     [(SVM(), 0), (SVM("gaussian", normalise="none"), 1000), (NaiveBayes(), 1000)],
     ids=repr,
 )
-def test_every_learnt_tensor_must_fit_the_others(model, offset, tmp_path):
+def test_every_learnt_tensor_must_fit_the_others(model, offset):
     train, labels = signed(12)
     learnt = dict(vars(model.fit(train + offset, labels)))
     tensors = {key: value for key, value in learnt.items() if isinstance(value, torch.Tensor)}
     assert len(tensors) >= 2
+    check_fitted(model)
     for key, tensor in tensors.items():
         for damaged in (tensor[1:], tensor[..., 1:], tensor.double()):
             vars(model).update(learnt | {key: damaged})
-            assert_refused(model, tmp_path / "model")
+            assert_refused(model)
+
+
+def test_load_refuses_a_column_beyond_the_vectors(labelled, tmp_path):
+    model = BagOfFeatures(vocabulary=Vocabulary(8), classifier=SVM("chi2"), device="cpu")
+    svm = model.fit(*labelled).classifier_
+    svm.support_["indices"][-1] = svm.n_features_in_
+    model.save(tmp_path / "model")
+    with pytest.raises(UserError, match="support_ is not a matrix"):
+        load(tmp_path / "model")
