@@ -6,7 +6,7 @@ ranks, and a cache.
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,6 +26,7 @@ from gpubof.core.learnt import check_fitted
 from gpubof.core.model_file import flatten, read_stage, rebuild, write_stage
 from gpubof.core.stage import Stage, classes_within, clone
 from gpubof.data.batches import Batches
+from gpubof.data.decoders.reading import Reading
 from gpubof.data.sources.inputs import Batch, Handler, fail
 from gpubof.features.base import Extractor
 from gpubof.ops.dispatch import BACKENDS, resolve_backend
@@ -131,6 +132,7 @@ class Engine(Stage):
 
     channels_: list[Channel]
     classifier_: Classifier | None  # None after fitting without labels
+    reading_rule_: int  # the `Reading.rule` by which the training pictures were read
 
     def __init__(
         self,
@@ -141,6 +143,7 @@ class Engine(Stage):
         seed: int = 0,
         max_side: int | None = 300,
         threads: int | None = None,
+        bands: Sequence[int] | None = None,
     ) -> None:
         self.channels = channels
         self.classifier = classifier
@@ -149,6 +152,7 @@ class Engine(Stage):
         self.seed = seed
         self.max_side = max_side
         self.threads = threads
+        self.bands = bands
 
     @property
     def given_classifier(self) -> Classifier:
@@ -165,6 +169,12 @@ class Engine(Stage):
     def extractor(self) -> Extractor:
         """What reads the inputs. Once fitted, it can refuse a file unlike those in training."""
         return self.channel.current("features")
+
+    @property
+    def reading(self) -> Reading:
+        """How pictures become pixels. Once fitted, the engine keeps the rule of that time."""
+        bands: Any = self.bands  # of any sequence type, which `Reading` checks
+        return Reading(self.max_side, bands, vars(self).get("reading_rule_", Reading.rule))
 
     @property
     def vector_length(self) -> int:
@@ -190,12 +200,13 @@ class Engine(Stage):
             raise BadSetting("classifier", self.classifier, "an instance of gpubof.Classifier")
         checks.choice("backend", self.backend, BACKENDS)
         checks.seed("seed", self.seed)
-        checks.integer("max_side", self.max_side, 1, optional=True)
+        _ = self.reading  # which checks its own settings
         checks.integer("threads", self.threads, 1, 4096, optional=True)
 
     def check_learnt(self) -> None:
         if len(self.channels_) != len(self.channels):
             raise ValueError(f"{len(self.channels_)} of {len(self.channels)} channels are fitted")
+        checks.integer("reading_rule_", self.reading_rule_, 1, Reading.rule)
         length = self.vector_length
         if self.classifier_ is not None and self.classifier_.n_features_in_ != length:
             raise ValueError(f"its vectors of {length:,} entries do not suit its classifier")
@@ -225,7 +236,7 @@ class Engine(Stage):
     ) -> Inputs:
         """Images in any of the forms that `BagOfFeatures` takes. None is decoded yet."""
         images = list(images) if isinstance(images, Iterator) else images
-        source = self.extractor.source(images, self.max_side, self.needs_colour, on_unreadable)
+        source = self.extractor.source(images, self.reading, self.needs_colour, on_unreadable)
         batches = Batches(source, resolve_device(self.device), context or self.context())
         return Inputs(images, batches, on_unreadable)
 
@@ -242,6 +253,7 @@ class Engine(Stage):
                 self.check_problem(len(batches))
         training = replace(inputs, batches=batches)
         self.channels_, self.classifier_ = clone(self.channels), None
+        self.reading_rule_ = self.reading.rule
         for channel in self.channels_:
             cache.fit_channel(channel, training)
         self.channels_ = self._from_leader(self.channels_, context.ranks)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from gpubof.channel import STAGES, Channel
 from gpubof.classify.base import Classifier, as_decisions
 from gpubof.core.labels import best_labels
+from gpubof.core.learnt import declared
 from gpubof.core.stage import Stage, check_is_fitted, defaults_of, learnt_of
 from gpubof.encoding.base import Encoder
 from gpubof.engine import Engine, Tally
@@ -47,9 +48,13 @@ class BagOfFeatures(Stage):
     seed : int, default 0
         Decides every random choice.
     max_side : int or None, default 300
-        Images with a longer side are shrunk to this many pixels. None leaves them as they are.
+        Images with a longer side are shrunk to this many pixels, unless that would leave them too
+        thin to describe. None leaves them as they are.
     threads : int or None, default None
         None uses every core that the process may use.
+    bands : sequence of int, optional
+        One band of each picture to read as grey, or three to read as red, green and blue, counted
+        from 0. The default is the colours that the file declares.
 
     Attributes
     ----------
@@ -88,6 +93,7 @@ class BagOfFeatures(Stage):
         seed: int = 0,
         max_side: int | None = 300,
         threads: int | None = None,
+        bands: Sequence[int] | None = None,
     ) -> None:
         self.features = features
         self.selection = selection
@@ -99,6 +105,7 @@ class BagOfFeatures(Stage):
         self.seed = seed
         self.max_side = max_side
         self.threads = threads
+        self.bands = bands
 
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Learn every stage. A fit that fails leaves the model as it was.
@@ -263,7 +270,7 @@ def engine_of(model: BagOfFeatures) -> Engine:
     settings = {name: getattr(model, name) for name in defaults_of(Engine) if name != "channels"}
     engine = Engine([channel], **settings)
     if "channels_" in vars(model):
-        engine.channels_, engine.classifier_ = model.channels_, vars(model).get("classifier_")
+        vars(engine).update({name: vars(model).get(name) for name in declared(Engine)})
     return engine
 
 

@@ -78,3 +78,13 @@ def test_an_encoder_that_misstates_its_length_is_refused(labelled):
 
     with pytest.raises(gpubof.UserError, match=r"Misstating\(\) gave \(1, 168\), not \(1, 169\)"):
         small(encoding=Misstating()).fit(labelled[0][:6]).transform(labelled[0][:1])
+
+
+def test_a_model_reads_the_bands_that_it_was_given(labelled, tmp_path):
+    images = labelled[0][:6]
+    small(bands=[2]).fit(images).save(tmp_path / "model")
+    blue = [image[..., 2] for image in images]
+    vectors = gpubof.load(tmp_path / "model").transform(images)
+    np.testing.assert_array_equal(vectors, small().fit_transform(blue))
+    with pytest.raises(gpubof.BadSetting, match="^bands="):
+        small(bands=[0, 1]).fit(["missing.png"])

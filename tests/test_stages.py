@@ -21,7 +21,11 @@ OPTIONS = [
 ]
 # Stages whose arithmetic is all integers, or the same floats whatever the batch.
 EXACT = {"features=dense_sift", "encoding=histogram", "selection=iks", "selection=random"}
-ON_PICTURES = [option for option in OPTIONS if option != "features=precomputed"]
+ON_PICTURES = [
+    pytest.param(option, marks=pytest.mark.slow if option == "features=cnn" else ())
+    for option in OPTIONS
+    if option != "features=precomputed"
+]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no points")
 
@@ -107,6 +111,7 @@ class TestEveryStage:
             assert np.isfinite(vectors).all()
             assert np.isfinite(model.decision_function(batch)).all()
 
+    @pytest.mark.slow
     def test_refit_is_repeatable_and_self_contained(self, option, device, fitted, labelled):
         """Under the meta device, a tensor made without saying where raises, as it would on CUDA."""
         model, (images, labels) = fitted(option, device), labelled

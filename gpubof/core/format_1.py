@@ -23,5 +23,5 @@ def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
     return {
         "class": "gpubof.Engine",
         "settings": {**settings, "channels": [channel]},
-        "learnt": {"classifier_": None, **learnt, "channels_": [fitted]},
+        "learnt": {"classifier_": None, **learnt, "channels_": [fitted], "reading_rule_": 1},
     }

@@ -13,6 +13,7 @@ from gpubof.core.errors import UnreadableImage
 from gpubof.core.model_file import flatten, rebuild
 from gpubof.core.stage import classes_within, clone, is_own, learnt_of
 from gpubof.data.decoders.read import read_pixels
+from gpubof.data.decoders.reading import Reading
 from gpubof.engine import Engine, Inputs, NoCache
 from gpubof.experiment import machine
 from gpubof.experiment.fingerprints import (
@@ -51,13 +52,12 @@ class Cache(NoCache):
     def close(self) -> None:
         self._store.trim()
 
-    def read_pixels(self, path: str, max_side: int | None, mode: str) -> np.ndarray:
-        if not max_side or os.path.getsize(path) < max(_SMALL_FILE, 2 * max_side**2):
-            return read_pixels(path, max_side, mode)
-        key = fingerprint(
-            self._code, self._digests[path], os.path.splitext(path)[1], max_side, mode
-        )
-        return self._array(key, "decode", lambda: read_pixels(path, max_side, mode))
+    def read_pixels(self, path: str, reading: Reading, mode: str) -> np.ndarray:
+        side = reading.max_side
+        if not side or os.path.getsize(path) < max(_SMALL_FILE, 2 * side**2):
+            return read_pixels(path, reading, mode)
+        key = fingerprint(self._code, self._digests[path], os.path.splitext(path)[1], reading, mode)
+        return self._array(key, "decode", lambda: read_pixels(path, reading, mode))
 
     def fit_channel(self, channel: Channel, training: Inputs) -> None:
         encoder, batches = clone(channel.stage("encoding")), training.batches

@@ -40,7 +40,7 @@ def inspect_image(engine: Engine, path: Path) -> View:
         if batch.images is None:  # ready-made features come without their picture
             picture = np.full((*batch.points.sizes[0], 3), 160, np.uint8)
         else:
-            picture = read_pixels(path, engine.max_side, "RGB")
+            picture = read_pixels(path, engine.reading, "RGB")
         view = View(
             picture,
             type(channel.features_).__name__,

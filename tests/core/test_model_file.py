@@ -71,7 +71,7 @@ def test_nonsense_with_a_right_checksum_gets_a_message(tmp_path, old, new):
     ("old", "new", "name"),
     [
         ('"step"', '"stride": 2, "step"', "DenseSIFT.stride"),
-        ('"seed"', '"bands": 2, "seed"', "Engine.bands"),
+        ('"seed"', '"tiles": 2, "seed"', "Engine.tiles"),
         ('"C_"', '"offsets_": 2, "C_"', "SVM.offsets_"),
         ('{"text"', '{"dates"', "dates"),
     ],

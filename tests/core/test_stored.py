@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import REPOSITORY, command, picture, rows_of
+from support import REPOSITORY, command, picture, rows_of, texture
 from write_stored import KINDS, TRUSTED, inputs_for, outputs_of, write_pictures
 
 import gpubof
@@ -44,6 +44,15 @@ def test_a_releases_model_gives_what_it_gave(path, device, backend, tmp_path):
     model.save(tmp_path / "again")
     again = load(tmp_path / "again", device, backend, TRUSTED)
     np.testing.assert_allclose(outputs_of(again), outputs, rtol=1e-5, atol=1e-5)
+
+
+def test_an_old_model_keeps_its_rule_of_reading_until_it_is_fitted_again(tmp_path):
+    strip = texture(100, 3000)  # which rule 1 shrinks to 10 × 300, too thin for any point
+    load(MODELS / "0.2.0/unlabelled.safetensors").save(tmp_path / "again")
+    model = load(tmp_path / "again")
+    with pytest.warns(gpubof.ResultWarning, match="1 of 1 images have no points"):
+        assert not model.transform([strip]).any()
+    assert model.fit(inputs_for(model, [0])).transform([strip]).any()
 
 
 @pytest.mark.slow

@@ -44,6 +44,11 @@ def test_each_setting_redoes_only_what_depends_on_it(attempt):
     assert attempt("classifier.C=1") == sorted([*ENCODING, "gram"])
     assert attempt("classifier=chi2_svm") == attempt("classifier=naive_bayes") == ENCODING
     assert attempt("encoding.levels=0") == ["vocabulary"]
+
+
+@pytest.mark.slow
+def test_a_setting_that_changes_the_words_redoes_everything(attempt):
+    assert attempt() == []
     changes = "seed=1 split.seed=1 features.step=5 selection=iks vocabulary.size=9 data.max_side=70"
     for change in [*changes.split(), "backend=library", "encoding=soft"]:
         assert attempt(change) == [], change
@@ -113,7 +118,12 @@ def test_a_users_stage_counts_by_its_code(folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:9] + b"\xff\x01" + b[11:]]
+    "damage",
+    [
+        pytest.param(lambda b: b[: len(b) // 2], id="truncated", marks=pytest.mark.slow),
+        pytest.param(lambda b: b"", id="empty", marks=pytest.mark.slow),
+        pytest.param(lambda b: b[:9] + b"\xff\x01" + b[11:], id="altered"),
+    ],
 )
 def test_damaged_entries_are_recomputed(attempt, damage):
     attempt()

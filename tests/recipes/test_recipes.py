@@ -42,7 +42,7 @@ class TestEveryRecipe:
             recipe(sede=7)
 
 
-@pytest.mark.parametrize("name", ["fast", "accurate"])
+@pytest.mark.parametrize("name", ["fast", pytest.param("accurate", marks=pytest.mark.slow)])
 def test_sift_recipes_learn_easy_classes(name, labelled, device, backend):
     images, labels = labelled
     model = getattr(recipes, name)(vocabulary=Vocabulary(16), device=device, backend=backend)

@@ -65,6 +65,7 @@ def test_the_words_and_cells_are_those_of_the_models_vector(saved, image, device
     assert view.saliency.shape == view.picture.shape[:2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(1, 1), (8, 2000), (900, 40)])
 def test_any_picture_is_drawn(size, saved, tmp_path):
     Image.fromarray(texture(*size)).save(tmp_path / "in.png")

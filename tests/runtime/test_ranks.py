@@ -19,6 +19,7 @@ def port():
         return probe.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_two_ranks_give_one_processs_predictions(folder, tmp_path, port):
     root = shutil.copytree(folder, tmp_path / "data")
     for name in ("bars/a.png", "bars/b.png", "checks/c.png", "checks/d.png"):
@@ -44,6 +45,7 @@ def test_two_ranks_give_one_processs_predictions(folder, tmp_path, port):
     assert min(shared["images_per_rank"]) >= 10
 
 
+@pytest.mark.slow
 def test_a_killed_rank_ends_the_other(folder, tmp_path, port):
     """Started as on two nodes, where no common launcher is there to stop the survivor."""
     world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), **LOOPBACK}
