@@ -86,5 +86,5 @@ def test_a_model_reads_the_bands_that_it_was_given(labelled, tmp_path):
     blue = [image[..., 2] for image in images]
     vectors = gpubof.load(tmp_path / "model").transform(images)
     np.testing.assert_array_equal(vectors, small().fit_transform(blue))
-    with pytest.raises(gpubof.BadSetting, match="^bands="):
+    with pytest.raises(gpubof.BadSetting, match=r"^bands="):
         small(bands=[0, 1]).fit(["missing.png"])
