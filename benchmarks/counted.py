@@ -79,9 +79,8 @@ def estimate_job(split: Split, settings: Sequence[str], batch: int) -> dict[str,
     train = spread(split.train, min(batch, len(split.train)))
     labels = {*map(label_of, train)}
     test = [file for file in split.test if label_of(file) in labels]
-    sample = Split(
-        train, spread(test, min(len(train) - 1, len(test)))
-    )  # unequal, to tell them apart
+    # The two samples differ in length, which tells their passes apart.
+    sample = Split(train, spread(test, min(len(train) - 1, len(test))))
     estimates, vectors = {}, None
     for backend in BACKENDS:
         with tempfile.TemporaryDirectory() as scratch, with_shortcuts(backend):

@@ -134,7 +134,8 @@ def run(inputs: Inputs, page: Page) -> None:
             f"""These are counts on a pretend GPU of 80 GiB, and not times. A launch is one ATen
             operation that computes, one copy or one Triton call. A job is the whole command, with
             {len(split.train):,} training and {len(split.test):,} test images and an empty cache. It
-            is counted on one batch of each part, and every pass is scaled up to the whole part."""
+            is counted on one batch of each part, and every pass is scaled up to the whole part in
+            whole batches, so its figures err on the high side."""
         )
         sizes = "MB up", "MB down", "MB of float64 results"
         page.table("job", "backend", "launches", "Triton calls", "synchronisations", *sizes)
