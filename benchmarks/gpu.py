@@ -14,17 +14,17 @@ from typing import Any, NamedTuple
 import torch
 from harness import run_within
 from inputs import Inputs
-from page import TARGET, Page, spell, times
+from page import TARGET, Page, spell
 
 from gpubof.runtime.threads import allowed_cores
 
 _MEASURE = Path(__file__).with_name("gpu_measures.py")
-DOCTOR_SECONDS = 170
+SECONDS = 460  # for everything
 
 
 class Row(NamedTuple):
     name: str
-    seconds: float  # its share of the time; it may also use what the rows before it have left
+    seconds: float  # kept for it; it may take three times as long, if the later rows keep theirs
     measure: tuple[str, ...]  # a function of gpu_measures.py, and its arguments
     cells: Callable[..., tuple[str, str]]  # (page, name, **figures) -> the figure and the target
 
@@ -42,7 +42,7 @@ def _job(most: float | None, page: Page, name: str, seconds: float, note: str) -
 
 def _speed_up(page: Page, name: str, fused: float, library: float, agree: bool) -> tuple[str, str]:
     ratio = page.ratio(name, fused, library) + page.checked(name, agree)
-    return f"{spell(fused)} / {spell(library)} = {ratio}", times(TARGET)
+    return f"{spell(fused)} / {spell(library)} = {ratio}", f"{TARGET:g}×"
 
 
 OPERATIONS = {
@@ -55,15 +55,15 @@ OPERATIONS = {
 }
 _FILES_A_SECOND = 10_000 * min(1, allowed_cores() / 16)
 ROWS = [
-    Row("Caltech-101, from start to exit", 50, ("job",), partial(_job, 6)),
-    Row("a warm `encode`, on the device", 25, ("encode",), partial(_rate, 300_000, "images")),
-    Row("`experiment=accurate`", 50, ("job", "experiment=accurate"), partial(_job, 10)),
-    Row("reading JPEG files", 20, ("decode",), partial(_rate, _FILES_A_SECOND, "files")),
+    Row("Caltech-101, from start to exit", 30, ("job",), partial(_job, 6)),
+    Row("a warm `encode`, on the device", 15, ("encode",), partial(_rate, 300_000, "images")),
+    Row("`experiment=accurate`", 35, ("job", "experiment=accurate"), partial(_job, 10)),
+    Row("reading JPEG files", 12, ("decode",), partial(_rate, _FILES_A_SECOND, "files")),
     *(
-        Row(f"{title}, fused / library", 18, ("operation", name), _speed_up)
+        Row(f"{title}, fused / library", 14, ("operation", name), _speed_up)
         for name, title in OPERATIONS.items()
     ),
-    Row("Caltech-101 with `backend=library`", 35, ("job", "backend=library"), partial(_job, None)),
+    Row("Caltech-101 with `backend=library`", 20, ("job", "backend=library"), partial(_job, None)),
 ]
 
 
@@ -79,10 +79,14 @@ def run(inputs: Inputs, page: Page) -> None:
     if device == "cpu" and not inputs.quick:
         raise RuntimeError("torch sees no GPU: `gpubof doctor` says why")
     slack = inputs.size(1, 5)  # a smoke run may be on a busy CPU, with its kernels yet to compile
-    deadline = time.monotonic() + slack * DOCTOR_SECONDS
+    deadline = time.monotonic() + slack * SECONDS
+
+    def time_before(later: list[Row]) -> float:
+        return deadline - time.monotonic() - slack * sum(row.seconds for row in later)
+
     page.heading("CUDA" if device == "cuda" else "CUDA's rows, on a CPU")
     with page.attempt("gpubof doctor"):
-        done = run_within(slack * DOCTOR_SECONDS, "-m", "gpubof", "doctor", "--device", device)
+        done = run_within(time_before(ROWS), "-m", "gpubof", "doctor", "--device", device)
         print(f"\n```text\n{done.stdout.strip()}\n```", flush=True)
         done.check_returncode()
 
@@ -92,10 +96,10 @@ def run(inputs: Inputs, page: Page) -> None:
         nothing cached but compiled kernels. An operation that failed its check is `library`."""
     )
     page.table("row", "measured", "target")
-    for row in ROWS:
-        deadline += slack * row.seconds
+    for index, row in enumerate(ROWS):
+        seconds = min(3 * slack * row.seconds, time_before(ROWS[index + 1 :]))
         cells, started = ("**failed**", ""), time.monotonic()
         with page.attempt(row.name):
-            cells = row.cells(page, row.name, **_measure(row, inputs, device, deadline - started))
+            cells = row.cells(page, row.name, **_measure(row, inputs, device, seconds))
         page.row(row.name, *cells)
         print(f"[{row.name}: {time.monotonic() - started:.0f} s]", file=sys.stderr)

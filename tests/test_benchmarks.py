@@ -112,6 +112,16 @@ def test_the_gpu_section_goes_on_past_rows_that_fail_or_hang(
     assert "×" in cells[sift.name] and "verdict" in output
 
 
-def test_the_gpu_section_has_eight_minutes(harness):
-    gpu = import_module("gpu")
-    assert gpu.DOCTOR_SECONDS + sum(row.seconds for row in gpu.ROWS) <= 8 * 60 - 20
+def test_the_gpu_section_ends_in_time_even_if_everything_hangs(harness, monkeypatch, tmp_path):
+    gpu, page, limits = import_module("gpu"), import_module("page").Page(), []
+
+    def hang(seconds, *arguments):
+        limits.append(seconds)
+        raise TimeoutError
+
+    monkeypatch.setattr(gpu, "run_within", hang)
+    monkeypatch.setattr(gpu, "time", SimpleNamespace(monotonic=lambda: sum(limits)))
+    monkeypatch.setattr(gpu.torch.cuda, "is_available", lambda: True)
+    gpu.run(import_module("inputs").Inputs(tmp_path, tmp_path), page)
+    assert len(page.faults) == 1 + len(gpu.ROWS) and sum(limits) < 8 * 60
+    assert limits[1:] == [row.seconds for row in gpu.ROWS]
