@@ -27,10 +27,12 @@ def _recognise(folder: Path, listed: set[str]) -> dict[str, str]:
     if _LOG_LINE.match(_text(folder / "gpubof.log", 200)):
         found["gpubof.log"] = LOG
     if not listed:
-        if results[RESULT].get("status") == "ok":
-            found |= dict.fromkeys((MODEL, PREDICTIONS, SPLIT), RUN)
         if ours := is_our_hydra_file(folder / ".hydra/hydra.yaml"):
             found |= dict.fromkeys(JOB_SETTINGS, RUN)
+        others = MODEL, PREDICTIONS, SPLIT
+        lost_its_result = ours and all((folder / name).exists() for name in others)
+        if lost_its_result or results[RESULT].get("status") == "ok":
+            found |= dict.fromkeys(others, RUN)
         if (ours or results[RESULT]) and (folder / "demo/bars_above/00.png").exists():
             found[DEMO] = DEMO
         found |= dict.fromkeys(_files_of_page(_text(folder / PAGE)), REPORT)

@@ -76,9 +76,9 @@ class RunFolder:
             write(drafts)
             _write_texts(drafts, self._records)
             self.require_free()
-            replaceable = repeats_earlier and all(map(output.is_verified, _FILES))
-            output.remove([FAILURE])
-            if self._has_earlier_job() and not replaceable:
+            output.remove([FAILURE] if self._has_earlier_job() else [FAILURE, RESULT])
+            another_job = self._has_earlier_job() and not repeats_earlier
+            if another_job or not all(map(output.is_verified, _FILES)):
                 self._set_aside()
             output.publish([*self._records, *_FILES], RUN)
 

@@ -73,7 +73,7 @@ def _place(row: Row) -> tuple[float, float]:
 def _number_points(axes: Axes, sweep: Sweep) -> None:
     """The most accurate first, leaving out a number that would be printed over another."""
     room = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1) * 0.025
-    taken, beside = np.empty((0, 2)), _shifted(axes, 4, 4)
+    taken, beside = np.empty((0, 2)), _shifted(axes, 5, 5)
     for row in sorted(sweep.rows, key=lambda row: -row.mean("mean_class_accuracy")):
         if not (abs(taken - (place := _place(row))) < room).all(1).any():
             axes.text(*place, str(row.number), fontsize=7, transform=beside)

@@ -164,8 +164,8 @@ def _input_letters(runs: list[Run]) -> dict[Inputs, str]:
         by_data[data, run.settings.get("features") == "Precomputed"].add(run.origin[:2])
     if all(len(kinds) == 1 for kinds in (*by_job.values(), *by_data.values())):
         return {}
-    newest_first = sorted(runs, key=lambda run: -(run.folder / RESULT).stat().st_mtime_ns)
-    oldest_first = reversed(dict.fromkeys(map(Inputs.of, newest_first)))
+    by_age = sorted(runs, key=lambda r: (r.origin.computation, (r.folder / RESULT).stat().st_mtime))
+    oldest_first = reversed(dict.fromkeys(map(Inputs.of, reversed(by_age))))
     return {inputs: chr(65 + at % 26) * (1 + at // 26) for at, inputs in enumerate(oldest_first)}
 
 

@@ -97,6 +97,14 @@ def test_files_that_cannot_be_checked_are_kept_even_by_the_same_job(used, folder
     assert all((used / "earlier/1" / name).read_bytes() == before[name] for name in JOB_FILES)
 
 
+def test_an_earlier_releases_job_that_lost_its_result_is_kept_too(used, folder):
+    shutil.rmtree(used / MARK)
+    (used / "result.json").unlink()
+    model = (used / "model.safetensors").read_bytes()
+    run(used, f"data.root={folder}", "seed=1")
+    assert (used / "earlier/1/model.safetensors").read_bytes() == model
+
+
 @pytest.mark.parametrize(
     ("writer", "name"),
     [("pathlib.Path.write_bytes", "model.safetensors"), ("csv.writer", "predictions.csv")],
