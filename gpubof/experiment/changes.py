@@ -2,56 +2,47 @@
 
 import os
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
 
+from gpubof.core.errors import UserError
+from gpubof.data.decoders.read import read_pixels
+from gpubof.data.decoders.reading import Reading
 from gpubof.data.sources.folders import Item
-from gpubof.experiment.results import COMPUTATION, Result, computation_of
-from gpubof.experiment.settings import with_defaults
-
-_THIN = 64  # pixels; a picture that shrinking would leave narrower may be read otherwise now
+from gpubof.experiment.results import COMPUTATION, Result
+from gpubof.runtime.threads import thread_map
 
 
-def still_holds(result: Result, root: Path, digests: Mapping[Item, str]) -> bool:
-    """Whether today's code would give a job's figures again, from the files in `digests`."""
-    config = with_defaults(result["config"])
+def still_holds(
+    result: Result, computation: int, root: Path, digests: Mapping[Item, str], reading: Reading
+) -> bool:
+    """Whether today's code would give the figures that `computation` gave from these files."""
 
-    def has_ordinary_pictures() -> bool:
-        side, paths = config["data"]["max_side"], (os.path.join(root, i.path) for i in digests)
-        files = zip(paths, digests.values(), strict=True)
-        return not result["images"]["skipped"] and all(_is_ordinary(*f, side) for f in files)
+    def reads_the_same() -> bool:
+        def check(item: Item) -> bool:
+            return _is_read_as_before(os.path.join(root, item.path), digests[item], reading)
 
-    # A version without an entry touches every job.
+        # A file that was skipped may be readable now.
+        return not result["images"]["skipped"] and all(thread_map(check, [*digests]))
+
+    # Version 2 changed Itti and Koch's maps. Version 3 changed the arithmetic on a GPU, and how
+    # deep, many-band and very thin pictures are read. A version without an entry touches every job.
     spares: dict[int, Callable[[], bool]] = {
-        2: lambda: "itti" not in str(config["selection"]).lower(),  # Itti and Koch's maps
-        3: lambda: result["device"] == "cpu" and has_ordinary_pictures(),  # GPUs, and decoding
+        2: lambda: "itti" not in str(result["config"].get("selection")).lower(),
+        3: lambda: result["device"] == "cpu" and reads_the_same(),
     }
-    then = computation_of(result)
-    later = range(then + 1, COMPUTATION + 1)
-    return then <= COMPUTATION and all(version in spares and spares[version]() for version in later)
+    later = range(computation + 1, COMPUTATION + 1)
+    return computation <= COMPUTATION and all(n in spares and spares[n]() for n in later)
 
 
-@lru_cache(maxsize=1 << 16)  # the jobs of a sweep share their pictures
-def _is_ordinary(path: str, digest: str, max_side: int | None) -> bool:
-    """True for ready-made descriptors, and for an 8-bit picture of ordinary shape and bands."""
-    if path.lower().endswith(".npz"):
+@cache  # the jobs of a sweep share their pictures
+def _is_read_as_before(path: str, digest: str, reading: Reading) -> bool:
+    if path.lower().endswith(".npz"):  # ready-made descriptors
         return True
     try:
-        with Image.open(path, formats=["JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF"]) as picture:
-            narrow, wide = sorted(picture.size)
-            thin = max_side is not None and wide > max_side and narrow * max_side < _THIN * wide
-            if picture.format == "TIFF":
-                bits = picture.tag_v2.get(258, (1,))  # type: ignore[attr-defined]
-                signed = 2 in picture.tag_v2.get(339, ())  # type: ignore[attr-defined]
-                return not (thin or signed) and max(bits) <= 8 and len(bits) in (1, 3)
-            deep = any(";16" in str(tile.args) for tile in picture.tile)
-            return not (thin or deep) and ("A" not in picture.mode or _is_visible(picture))
-    except Exception:  # whatever Pillow cannot make out is no ordinary picture
+        return np.array_equal(*(read_pixels(path, replace(reading, rule=n)) for n in (1, 2)))
+    except UserError:
         return False
-
-
-def _is_visible(picture: Image.Image) -> bool:
-    """An alpha band of zeros used to give a white picture."""
-    return picture.getchannel("A").getbbox() is not None

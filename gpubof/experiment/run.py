@@ -87,7 +87,13 @@ def _run(job: Job, engine: Engine, folder: RunFolder, progress: Progress) -> res
         origin = Origin(COMPUTATION, pictures_id(root, items, digests), code_id(engine))
         earlier = folder.finished(job.config)
         unchanged = earlier.get("data", {}).get("inputs_id") == inputs
-        repeats = unchanged and still_holds(earlier, root, digests)
+        repeats = unchanged and still_holds(
+            earlier,
+            results.origin_of(folder.path, earlier).computation,
+            root,
+            digests,
+            engine.reading,
+        )
         if earlier and folder.in_sweep:
             if repeats:
                 folder.keep(earlier, origin)

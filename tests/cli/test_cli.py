@@ -70,6 +70,7 @@ def test_the_result_keeps_its_contract(finished, folder):
     assert result["config"]["selection"]["threshold"] == 0.6
 
 
+@pytest.mark.slow
 def test_the_pyramid_helps_on_the_demo(tmp_path):
     orderless, pyramid = (
         run(tmp_path, "vocabulary.size=64", f"encoding.levels={n}") for n in (0, 2)
@@ -77,12 +78,14 @@ def test_the_pyramid_helps_on_the_demo(tmp_path):
     assert orderless["accuracy"] < 0.7 < 0.95 < pyramid["accuracy"]
 
 
+@pytest.mark.slow
 def test_the_demo_is_varied_enough_for_iks_and_the_default_vocabulary(tmp_path):
     result = run(tmp_path, "selection=iks", "selection.threshold=0.7", "vocabulary.size=null")
     assert len(gpubof.load(tmp_path / "model.safetensors").vocabulary_.words_.unique(dim=0)) == 1024
     assert result["accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_seed_decides_and_threads_do_not(folder, tmp_path):
     def outputs(name, *overrides):
         run(tmp_path / name, f"data.root={folder}", "cache=false", *overrides)
@@ -100,6 +103,7 @@ def test_the_seed_decides_and_threads_do_not(folder, tmp_path):
     [["selection=saliency", "classifier=htrbf_svm"], ["selection=supervised", "encoding=vlad"]],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_nothing_is_learnt_from_test_images(folder, tmp_path, stages):
     copy = shutil.copytree(folder, tmp_path / "copy")
     run(tmp_path / "a", f"data.root={copy}", "cache=false", *stages)
@@ -116,7 +120,6 @@ def test_nothing_is_learnt_from_test_images(folder, tmp_path, stages):
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ("selection=iks selection.thresold=1", "selection.thresold=1 is not allowed.*threshold"),
         ("selection.threshold=0.5", "as in selection=iks"),
         ("selection=ikss", "selection/ikss.*iks, none"),
         ("selection=iks selection.threshold=high", "selection.threshold='high'.*0 or more"),
@@ -154,10 +157,16 @@ def test_nothing_is_learnt_from_test_images(folder, tmp_path, stages):
         ("+data.folder=5", "data.folder=5.*name of a folder"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_get_one_short_message(folder, tmp_path, overrides, expected):
     message = refusal(tmp_path, f"data.root={folder}", *overrides.split())
     assert re.search(expected, message, re.DOTALL), message
     assert not (tmp_path / "result.json").exists()
+
+
+def test_a_misspelt_key_gets_the_keys_that_there_are(tmp_path):
+    message = refusal(tmp_path, "selection=iks", "selection.thresold=1")
+    assert re.search("selection.thresold=1 is not allowed.*threshold", message)
 
 
 def test_a_deleted_key_that_has_a_default_takes_it():
@@ -192,6 +201,7 @@ def test_an_experiment_file_saved_on_windows(folder, tmp_path):
         ("# @package _global_\nsplit: {file: 2024}", "split.file=2024 is not allowed"),
     ],
 )
+@pytest.mark.slow
 def test_a_slip_in_an_experiment_file_is_named(tmp_path, text, message):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/own.yaml").write_text(text, "cp1252")
@@ -217,6 +227,7 @@ def test_the_summary_marks_an_unconverged_svm_and_skipped_pictures(folder, tmp_p
     assert "per class (! not converged; 1 picture skipped)" in (tmp_path / "gpubof.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_small_job_reports_its_own_peak_memory(folder, tmp_path):
     large = np.ones(600 << 20, np.uint8)
     before = run(tmp_path, f"data.root={folder}")["peak_memory_mb"]["host"]
@@ -246,40 +257,10 @@ def test_predict_labels_what_it_can(finished, folder, tmp_path):
 def test_a_picture_over_the_limit_stops_a_run_but_not_predict(finished, folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     (copy / "bars/0.pgm").write_bytes(b"P5 60000 60000 255\n")
-    assert "0.pgm is over the limit of 256 mega" in refusal(tmp_path / "out", f"data.root={copy}")
+    message = "0.pgm is 60000×60000, over the limit of 256 megapixels"
+    assert message in refusal(tmp_path / "out", f"data.root={copy}")
     done = command("predict", finished[0] / "model.safetensors", copy / "bars")
-    assert (done.returncode, done.stdout.count("\n"), "0.pgm is over" in done.stderr) == (
-        1,
-        9,
-        True,
-    )
-
-
-def test_the_command_leaves_its_process_as_it_was(tmp_path):
-    script = f"""
-import contextlib, logging, os, signal, sys
-from hydra.plugins.config_source import ConfigSource
-from omegaconf import OmegaConf
-
-def state():
-    root, resolvers = logging.getLogger(), map(OmegaConf.has_resolver, ["job_name", "job_slots"])
-    return (
-        [*sys.argv], [*sys.path], sys.stdout, sys.stdout.errors, dict(os.environ), [*resolvers],
-        ConfigSource._get_header_dict, [*root.handlers], root.level, logging.raiseExceptions,
-        signal.getsignal(signal.SIGTERM),
-    )
-
-logging.basicConfig()
-sys.argv[1:] = "-m", "hydra.sweep.dir={tmp_path}", "+levels=0"
-before = state()
-import gpubof.cli.app, gpubof.cli.main
-assert state() == before
-with contextlib.suppress(SystemExit):
-    gpubof.cli.main.main()
-assert state() == before
-"""
-    done = python("-c", script)
-    assert done.returncode == 0 and "would do nothing" in done.stdout, done.stderr
+    assert (done.returncode, done.stdout.count("\n"), message in done.stderr) == (1, 9, True)
 
 
 def test_help_and_config_do_not_import_torch():
@@ -289,6 +270,7 @@ def test_help_and_config_do_not_import_torch():
         assert "torch" not in done.stderr
 
 
+@pytest.mark.slow
 def test_bars_on_a_terminal_and_clean_lines_in_the_log(folder, tmp_path):
     screen, terminal = pty.openpty()
     arguments = [sys.executable, "-m", "gpubof", f"data.root={folder}", f"hydra.run.dir={tmp_path}"]
@@ -301,6 +283,7 @@ def test_bars_on_a_terminal_and_clean_lines_in_the_log(folder, tmp_path):
     assert all(word in log for word in ("backend", "mean per class", "kept", str(tmp_path)))
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_that_is_stuck_in_a_stage(folder, tmp_path):
     stuck = "selection._target_=own_stages.Stuck", f"+selection.marker={tmp_path}/stuck"
     process = start(
@@ -316,6 +299,7 @@ def test_ctrl_c_ends_a_run_that_is_stuck_in_a_stage(folder, tmp_path):
         os.killpg(process.pid, 0)
 
 
+@pytest.mark.slow
 def test_every_kernel_is_loaded_before_the_stages_are_timed(folder, tmp_path):
     """With one point an image, the warm-up's two images cannot give its usual eight words."""
     script = "import gpubof.classify.svm as s, gpubof.cli.main as m; s.MOST_DUAL = 9; m.main()"

@@ -4,7 +4,8 @@ import errno
 import json
 import os
 import shutil
-import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from filelock import FileLock
@@ -121,15 +122,16 @@ def test_a_full_disk_is_named_and_leaves_the_earlier_job(used, folder, monkeypat
 
 
 def test_a_folder_in_use_refuses_a_run_and_a_report_but_a_sweeps_job_waits(used, folder):
-    with (lock := FileLock(used / MARK / "lock", thread_local=False)):
-        before = contents(used)
+    lock, before = FileLock(used / MARK / "lock"), contents(used)
+    with ThreadPoolExecutor(1) as other_command:
+        other_command.submit(lock.acquire).result()
         assert f"{used} is in use" in refusal(used, f"data.root={folder}")
         assert f"{used} is in use" in command("report", used).stderr
         assert contents(used) == before
-        threading.Timer(1, lock.release).start()
+        waited = other_command.submit(time.sleep, 1)
+        other_command.submit(lock.release)
         sweep = "-m", f"hydra.sweep.dir={used.parent}", f"data.root={folder}", "cache=false"
-        assert "finished earlier" in command(*sweep, *SMALL).stdout
-        assert not lock.is_locked
+        assert "finished earlier" in command(*sweep, *SMALL).stdout and waited.done()
 
 
 @pytest.mark.slow

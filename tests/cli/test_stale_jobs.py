@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import REPOSITORY, command, results_of
+from support import REPOSITORY, command, results_of, texture
 from written_results import contents
 
+from gpubof.data.decoders.reading import Reading
 from gpubof.data.sources.folders import Item
-from gpubof.experiment.changes import _is_ordinary
+from gpubof.experiment.changes import still_holds
 from gpubof.experiment.origin import pictures_id
 from gpubof.report.sweep import Sweep
 
@@ -43,7 +44,9 @@ def change_a_picture(name="photos/bars/0.png"):
         picture.rotate(180).save(name)
 
 
-@pytest.mark.parametrize(("release", "kept"), [("0.1.0", 1), ("0.2.0", 2)])
+@pytest.mark.parametrize(
+    ("release", "kept"), [("0.1.0", 1), pytest.param("0.2.0", 2, marks=pytest.mark.slow)]
+)
 def test_an_earlier_releases_jobs_stand_unless_a_change_touches_them(release, kept):
     before = contents(Path(release))
     assert sweep(release, BOTH, "seed=0,1") == (kept, ["2", "2"])
@@ -54,6 +57,7 @@ def test_an_earlier_releases_jobs_stand_unless_a_change_touches_them(release, ke
         assert after[f"{job}/earlier/1/{file}" if redone else name] == content
 
 
+@pytest.mark.slow
 def test_an_earlier_releases_job_is_not_averaged_until_it_has_been_checked():
     assert sweep("0.2.0", "seed=1") == (0, ["1A", "1A", "1B"])
     change_a_picture()
@@ -61,6 +65,7 @@ def test_an_earlier_releases_job_is_not_averaged_until_it_has_been_checked():
 
 
 @pytest.mark.parametrize("change", [{"device": "cuda"}, {"images": {"skipped": 1}}])
+@pytest.mark.slow
 def test_an_earlier_releases_job_on_a_gpu_or_with_skipped_files_is_redone(change):
     for path in Path("0.2.0").glob("*/result.json"):
         result = json.loads(path.read_text())
@@ -71,24 +76,25 @@ def test_an_earlier_releases_job_on_a_gpu_or_with_skipped_files_is_redone(change
 
 
 @pytest.mark.parametrize(
-    ("name", "shape", "dtype", "value", "same"),
+    ("pixels", "holds"),
     [
-        ("a.jpg", (200, 400, 3), np.uint8, 9, True),
-        ("a.tif", (20, 300, 3), np.uint8, 9, True),
-        ("a.png", (20, 20, 4), np.uint8, 9, True),
-        ("a.png", (20, 20, 4), np.uint8, 0, False),
-        ("a.png", (20, 20), np.uint16, 9, False),
-        ("a.tif", (20, 20), np.float32, 9, False),
-        ("a.tif", (20, 20, 4), np.uint8, 9, False),
-        ("a.jpg", (300, 4000), np.uint8, 9, False),
+        (texture(200, 400), True),
+        (texture(20, 20).astype(np.uint16) * 257, True),
+        (texture(20, 20).astype(np.uint16) + 32768, False),
+        (texture(30, 600), False),
+        (np.dstack([texture(20, 20)] * 3 + [np.zeros((20, 20), np.uint8)]), False),
     ],
+    ids=["ordinary", "widened", "deep", "thin", "blank alpha"],
 )
-def test_which_pictures_are_read_as_before(tmp_path, name, shape, dtype, value, same):
-    Image.fromarray(np.full(shape, value, dtype)).save(tmp_path / name)
-    assert _is_ordinary(str(tmp_path / name), "digest", 300) == same
+def test_an_earlier_job_holds_only_if_its_pictures_are_read_as_before(tmp_path, pixels, holds):
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    result = {"device": "cpu", "images": {"skipped": 0}}
+    assert still_holds(result, 2, tmp_path, {Item("a.png", "a"): "digest"}, Reading(300)) == holds
 
 
-@pytest.mark.parametrize("changed", ["pictures", "computation"])
+@pytest.mark.parametrize(
+    "changed", ["pictures", pytest.param("computation", marks=pytest.mark.slow)]
+)
 def test_stale_jobs_are_redone_or_kept_apart(monkeypatch, changed):
     assert sweep("out", "seed=0,1") == (0, ["2"])
     before = results_of(Path("out"))
@@ -103,6 +109,7 @@ def test_stale_jobs_are_redone_or_kept_apart(monkeypatch, changed):
         assert json.loads(Path("out", job, "earlier/1/result.json").read_text()) == result
 
 
+@pytest.mark.slow
 def test_a_job_stands_when_only_a_picture_that_it_does_not_use_has_changed():
     sweep("out", "split.test=1")
     [split] = Path("out").glob("*/split.csv")

@@ -58,6 +58,7 @@ def test_a_failed_job_is_a_row_and_the_others_go_on(folder, tmp_path):
     assert by_step[0]["error"] in done.stdout.rpartition("accuracy %")[2]
 
 
+@pytest.mark.slow
 def test_running_again_does_only_the_rest(folder, tmp_path):
     assert command(*sweep(tmp_path, folder, "seed=0,1", "selection=iks")).returncode == 0
     before = stamps(tmp_path)
@@ -92,6 +93,7 @@ def test_a_sweep_reads_its_folder_once_to_find_its_jobs(tmp_path, monkeypatch):
     assert read.call_count == 20
 
 
+@pytest.mark.slow
 def test_a_job_whose_images_changed_is_not_finished(folder, tmp_path):
     root, out = shutil.copytree(folder, tmp_path / "a, b"), tmp_path / "out"
     command(*sweep(out, root))
@@ -102,6 +104,7 @@ def test_a_job_whose_images_changed_is_not_finished(folder, tmp_path):
     assert predictions(out) == predictions(tmp_path / "fresh")
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_only_when_run_again_is_a_failed_row(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     root, out = shutil.copytree(folder, tmp_path / "data"), tmp_path / "linear"
@@ -116,6 +119,7 @@ def test_a_job_that_fails_only_when_run_again_is_a_failed_row(folder, tmp_path, 
     assert stamps(out) == before
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_at_random_moments_ends_like_an_unbroken_one(folder, tmp_path):
     grid, broken, rng = ["seed=0,1,2,3", "classifier.C=1,10"], tmp_path / "broken", random.Random(0)
     for _ in range(3):
@@ -144,6 +148,7 @@ def test_a_sweep_killed_at_random_moments_ends_like_an_unbroken_one(folder, tmp_
     ],
     ids=["joblib", "submitit"],
 )
+@pytest.mark.slow
 def test_launchers_give_the_plain_sweeps_results(folder, tmp_path, launcher):
     """The workers read the settings files again, and this one has a byte-order mark."""
     (tmp_path / "experiment").mkdir()
@@ -181,6 +186,7 @@ def test_parallel_jobs_take_different_gpus(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.slow
 def test_every_row_of_every_experiment_is_valid_and_swept(name):
     file = OmegaConf.load(REPOSITORY / f"conf/experiment/{name}.yaml")
     rows = list(file.get("rows", []))
@@ -200,6 +206,7 @@ def test_every_row_of_every_experiment_is_valid_and_swept(name):
         ("lazebnik", "level_0,level_2"),
     ],
 )
+@pytest.mark.slow
 def test_the_other_tables_run(folder, tmp_path, name, rows):
     data = "data=xerox7", "split.train=5"
     done = command(*sweep(tmp_path, folder, f"experiment={name}", f"row={rows}", "seed=0", *data))
@@ -221,6 +228,7 @@ def test_a_chosen_stage_replaces_a_recipes_but_not_a_rows():
     assert compose(["experiment=descriptors_classifiers", "C=auto"])["classifier"]["C"] == "auto"
 
 
+@pytest.mark.slow
 def test_the_first_papers_table(folder, tmp_path):
     done = command(*sweep(tmp_path, folder, "experiment=iks_spm", "seed=0", "split.train=5"))
     assert done.returncode == 0, done.stderr

@@ -196,6 +196,7 @@ def awkward(tmp_path_factory):
     return sweep
 
 
+@pytest.mark.slow
 def test_text_stays_text_in_tables(awkward):
     names = {row["data.name"] for row in rows_of(awkward / "results.csv")}
     assert names == {"", "folder", "<b>x</b>", "'=1+1", r"$\bad_{é|$"}
@@ -206,6 +207,7 @@ def test_text_stays_text_in_tables(awkward):
     assert r"\textless{}b\textgreater{}" in latex
 
 
+@pytest.mark.slow
 def test_plots_are_saved_in_both_forms(awkward):
     for name in ("accuracy_time", "stage_times", "per_class", "confusion"):
         with Image.open(awkward / "plots" / f"{name}.png") as picture:
@@ -214,6 +216,7 @@ def test_plots_are_saved_in_both_forms(awkward):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+@pytest.mark.slow
 def test_the_page_in_a_browser(awkward, tmp_path):
     from playwright.sync_api import sync_playwright
 
