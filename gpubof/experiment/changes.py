@@ -43,6 +43,7 @@ def _is_read_as_before(path: str, digest: str, reading: Reading) -> bool:
     if path.lower().endswith(".npz"):  # ready-made descriptors
         return True
     try:
-        return np.array_equal(*(read_pixels(path, replace(reading, rule=n)) for n in (1, 2)))
+        then, now = (read_pixels(path, replace(reading, rule=rule)) for rule in (1, 2))
     except UserError:
         return False
+    return np.array_equal(then, now)
