@@ -23,6 +23,8 @@ from gpubof.runtime.timing import Timer
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_OPENMP_SOFT_PAUSE = 1
+
 
 def allowed_cores() -> int:
     """The cores that this process may use, by its affinity mask and a container's CPU quota."""
@@ -138,8 +140,20 @@ def _become_worker(threads: int = 1) -> None:
     torch.set_grad_enabled(False)
 
 
+def _release_openmp_threads() -> None:
+    """A forked child would wait for ever for the idle OpenMP threads that it did not inherit.
+
+    torch and FAISS each bring a runtime. Released threads start again when they are next needed.
+    """
+    from threadpoolctl import ThreadpoolController
+
+    for library in ThreadpoolController().select(prefix="libgomp").lib_controllers:
+        with suppress(AttributeError):  # the function is new in OpenMP 5
+            library.dynlib.omp_pause_resource_all(_OPENMP_SOFT_PAUSE)
+
+
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(before=_release_openmp_threads, after_in_child=_pool.cache_clear)
 
 
 def slices(total: int, size: int) -> list[slice]:

@@ -175,7 +175,8 @@ from gpubof.cli.main import main
 from gpubof.ops.self_check import supervisor
 supervisor.STEP_SECONDS = 20
 run = ["data.root={folder}", "device=cpu", "selection=iks", "encoding=vlad", "features.step=8",
-       "features.cell=4", "split.train=2", "split.test=1", *{SMALL}, "hydra.run.dir=out"]
+       "features.cell=4", "split.train=2", "split.test=1", *{SMALL}, "hydra.run.dir=out",
+       "threads=1"]
 for arguments in (["doctor", "--device", "cpu"], run, [*run, "backend=fused"]):
     sys.argv[1:] = arguments
     try:
@@ -212,6 +213,7 @@ def test_the_triton_kernels_pass_and_give_the_cpus_predictions(folder, tmp_path)
     pytest.importorskip("triton")
     settings = f"data.root={folder}", "device=cpu", "experiment=accurate", "selection=iks"
     settings += "features.scales=[0.5]", "features.cell=4", "split.train=2", "split.test=1"
+    settings += ("threads=1",)  # Triton's interpreter keeps its state in globals
     done = python(
         "-m", "gpubof", *settings, *SMALL, "backend=fused", f"hydra.run.dir={tmp_path}/triton",
         TRITON_INTERPRET="1", GPUBOF_INTERPRET="1",
