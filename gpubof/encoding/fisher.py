@@ -6,6 +6,7 @@ import torch
 
 from gpubof.core import checks
 from gpubof.core.arrays import require_like
+from gpubof.core.learnt import require_tensor
 from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.mixture import Mixture
@@ -78,6 +79,18 @@ class Fisher(ProjectedEncoder):
     def check(self) -> None:
         super().check()
         checks.integer("iterations", self.iterations, 0)
+
+    def check_learnt(self) -> None:
+        super().check_learnt()
+        mixture, (words, width) = Mixture(**self.mixture_), self.vocabulary_.words_.shape
+        shapes = {"centre": [width], "spread": [width], "priors": [words]}
+        for name, value in self.mixture_.items():
+            require_tensor(f"the mixture's {name}", value, shapes.get(name, [words, width]))
+        if (
+            min(float(one.min()) for one in (mixture.spread, mixture.priors, mixture.variances))
+            <= 0
+        ):
+            raise ValueError("the mixture's spread, priors and variances must be above 0")
 
     def length(self, words: int, width: int | None = None) -> int:
         return Pyramid(self.levels).cell_count * words * (1 + 2 * (width or self._narrowest()))

@@ -39,6 +39,16 @@ class ProjectedEncoder(Encoder):
         for key, most in (("whiten", 1), ("positions", _MAX_POSITIONS), ("radii", 1)):
             checks.between(key, getattr(self, key), 0, most)
 
+    def check_learnt(self) -> None:
+        if self.projection_ is not None:
+            self.vocabulary_.check_descriptors(*Projection(**self.projection_).gives)
+
+    def check_descriptors(self, width: int, dtype: torch.dtype) -> None:
+        if self.projection_ is None:
+            super().check_descriptors(width, dtype)
+        elif Projection(**self.projection_).takes != (width, dtype):
+            raise ValueError(f"the projection does not take {width} entries of {dtype}")
+
     def fit(
         self, training: Batches, vocabulary: Vocabulary, context: Context = DEFAULT_CONTEXT
     ) -> Self:

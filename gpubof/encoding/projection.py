@@ -5,8 +5,9 @@ from typing import Self
 
 import torch
 
+from gpubof.core import checks
 from gpubof.core.arrays import require_like
-from gpubof.core.errors import UserError
+from gpubof.core.learnt import require_tensor
 from gpubof.core.records import Features
 from gpubof.ops.common.distances import EXACT_WIDTH, is_compact
 from gpubof.ops.projection import project
@@ -40,8 +41,23 @@ class Projection:
     from_8_bit: bool
 
     def __post_init__(self) -> None:
-        if self.mean.ndim != 1 or self.axes.shape[1:] != self.mean.shape:  # kernels check no index
-            raise UserError("the model's projection is damaged")
+        """The values may come from a file, and kernels check no index."""
+        require_tensor("the projection's mean", self.mean, (None,))
+        require_tensor("the projection's axes", self.axes, (None, len(self.mean)))
+        for key in ("floor", "positions", "radii"):
+            checks.non_negative(key, getattr(self, key))
+
+    @property
+    def takes(self) -> tuple[int, torch.dtype]:
+        """The width and dtype of the descriptors."""
+        return len(self.mean), torch.uint8 if self.from_8_bit else torch.float32
+
+    @property
+    def gives(self) -> tuple[int, torch.dtype]:
+        """The width and dtype of the projected points."""
+        width = len(self.axes) + 2 * bool(self.positions) + bool(self.radii)
+        compact = len(self.axes) >= _FEWEST_8_BIT_AXES and width <= EXACT_WIDTH
+        return width, torch.uint8 if compact else torch.float32
 
     @classmethod
     def fit(
@@ -73,9 +89,9 @@ class Projection:
     def apply(self, features: Features, backend: str) -> Features:
         """Projected features, in 8 bits where the exact search and integer sums can take them."""
         descriptors = features.descriptors
-        require_like(descriptors, len(self.mean), torch.uint8 if self.from_8_bit else torch.float32)
-        width = len(self.axes) + 2 * bool(self.positions) + bool(self.radii)
-        compact = len(self.axes) >= _FEWEST_8_BIT_AXES and width <= EXACT_WIDTH
+        require_like(descriptors, *self.takes)
+        width, dtype = self.gives
+        compact = dtype == torch.uint8
         unit = (CENTRE - 1) / max(1, self.positions / 2) if compact else 1.0
         appended = features.positions[:, :0]
         if self.positions:
@@ -84,9 +100,7 @@ class Projection:
         if self.radii:
             octaves = _log_radii(features).sub_(self.usual_octave).mul_(self.radii).clamp_(-1, 1)
             appended = torch.cat([appended, octaves.mul_(unit).float()[:, None]], 1)
-        points = descriptors.new_empty(
-            (len(descriptors), width), dtype=torch.uint8 if compact else torch.float32
-        )
+        points = descriptors.new_empty((len(descriptors), width), dtype=dtype)
         mean, axes = self.mean.to(features.device), self.axes.to(features.device)
         project(descriptors, mean, axes, self.floor, unit, appended, points, backend)
         return replace(features, descriptors=points, unit=unit, zero=CENTRE * compact)

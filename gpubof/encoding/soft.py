@@ -75,6 +75,10 @@ class Soft(SparseEncoder):
         super().check()
         checks.non_negative("beta", self.beta)
 
+    def check_learnt(self) -> None:
+        super().check_learnt()
+        checks.positive("unit_", self.unit_)
+
     def _learn(self, points: Features, context: Context) -> None:
         self.unit_ = float(points.unit)
         if self.projection_ is None:  # a user's own descriptors come at any scale

@@ -9,6 +9,7 @@ import torch
 
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
+from gpubof.core.learnt import require_tensor
 from gpubof.core.ragged import indices_of, upload
 from gpubof.core.records import Features, Images
 from gpubof.data.batches import Batches
@@ -104,9 +105,13 @@ class CNN(Extractor):
         checks.integer("side", self.side, 32, 1024)
         checks.choice("precision", self.precision, PRECISIONS)
         require_transformers()
-        if "weights_" in vars(self):  # so that a damaged model file is refused as it loads
-            checks.choice("precision_", self.precision_, PRECISIONS[1:])
-            self._network(self.mean_.device)
+
+    def check_learnt(self) -> None:
+        checks.choice("precision_", self.precision_, PRECISIONS[1:])
+        require_tensor("CNN.mean_", self.mean_, [3])
+        require_tensor("CNN.std_", self.std_, [3])
+        checks.positive("std_", float(self.std_.min()))
+        self._network(self.mean_.device)
 
     def fit(self, training: Batches | None = None, context: Context = DEFAULT_CONTEXT) -> Self:
         """Read the network, which the model file then holds. No image is looked at."""

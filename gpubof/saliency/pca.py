@@ -8,6 +8,7 @@ import torch
 
 from gpubof.core import checks
 from gpubof.core.errors import UserError
+from gpubof.core.learnt import require_tensor
 from gpubof.core.ragged import counter_hash, upload
 from gpubof.core.records import Images
 from gpubof.core.stage import check_is_fitted
@@ -84,6 +85,11 @@ class TwoStepPCA(SaliencyModel):
         checks.integer("components", self.components, 1, 3 * self.patch**2)
         checks.integer("image_components", self.image_components, 0, self.components - 1)
         checks.between("smoothing", self.smoothing, 1e-4, 1)
+
+    def check_learnt(self) -> None:
+        patch = 3, self.patch, self.patch
+        require_tensor("TwoStepPCA.mean_", self.mean_, patch)
+        require_tensor("TwoStepPCA.basis_", self.basis_, (self.components, *patch))
 
     def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         """Learn the first PCA from about 20,000 random patches, as many from each image."""

@@ -56,6 +56,10 @@ class Chain(Selection):
         if not (isinstance(rules, list | tuple) and all(isinstance(r, Selection) for r in rules)):
             raise BadSetting("rules", rules, "a list of selection rules")
 
+    def check_learnt(self) -> None:
+        if len(self.rules_) != len(self._given_rules()):
+            raise ValueError(f"the chain has {len(self.rules_)} fitted rules")
+
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `rules__N__SETTING` is a setting of the rule at index N."""
         inner = {key: params.pop(key) for key in list(params) if key.startswith("rules__")}

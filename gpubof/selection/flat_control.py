@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
 from gpubof.core.records import Features, Images
 from gpubof.core.stage import clone
@@ -47,6 +48,9 @@ class FlatRandom(Selection):
     def check(self) -> None:
         if not isinstance(self.like, Selection | None):
             raise BadSetting("like", self.like, "a selection rule, or null for IKS")
+
+    def check_learnt(self) -> None:
+        checks.fraction("keep_", self.keep_)
 
     def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         """Fit `like`, and count the training points that it keeps."""

@@ -67,6 +67,10 @@ class Saliency(Selection):
             raise BadSetting("model", self.model, f"{', '.join(MODELS)} or a SaliencyModel")
         checks.fraction("keep", self.keep)
 
+    def check_learnt(self) -> None:
+        if type(self.model_) is not type(self._given_model()):
+            raise ValueError(f"Saliency.model_ is not a fitted {self.model}")
+
     def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         """Fit the saliency model on the training images."""
         self.check()

@@ -8,6 +8,7 @@ import torch
 from gpubof.classify.svm import SVM
 from gpubof.core import checks
 from gpubof.core.errors import UserError
+from gpubof.core.learnt import require_tensor
 from gpubof.core.records import Features, Images
 from gpubof.core.stage import check_is_fitted
 from gpubof.data.batches import Batches
@@ -63,6 +64,10 @@ class Supervised(Selection):
     def check(self) -> None:
         checks.fraction("keep", self.keep)
         checks.integer("words", self.words, 1, 4096)
+
+    def check_learnt(self) -> None:
+        require_tensor("Supervised.worth_", self.worth_, [len(self.vocabulary_.words_)])
+        checks.non_negative("-weakest_", -self.weakest_)
 
     def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
         """Learn the vocabulary and its words' worth. `training` must have labels."""

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from gpubof.core import checks
 from gpubof.core.arrays import as_descriptors, require_like
 from gpubof.core.errors import UserError
+from gpubof.core.learnt import require_tensor
 from gpubof.core.ragged import indices_of, upload
 from gpubof.core.stage import Stage
 from gpubof.ops.word_search import word_search
@@ -63,6 +64,12 @@ class Vocabulary(Stage):
         checks.integer("size", self.size, 1, MAX_WORDS, optional=True)
         checks.integer("samples_per_word", self.samples_per_word, 1, 10**9)
         checks.integer("iterations", self.iterations, 1)
+
+    def check_learnt(self) -> None:
+        require_tensor("Vocabulary.words_", self.words_, (None, None), (torch.uint8, torch.float32))
+
+    def check_descriptors(self, width: int, dtype: torch.dtype) -> None:
+        require_tensor("Vocabulary.words_", self.words_, (None, width), (dtype,))
 
     def fit(self, descriptors: Any, context: Context = DEFAULT_CONTEXT) -> Self:
         """Cluster all of the descriptors, and return the vocabulary.

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from support import REPOSITORY, command
 
-from gpubof import SVM, BagOfFeatures, Fisher, Selection, UserError, Vocabulary, load
+from gpubof import Selection, UserError, load
 from gpubof.core import model_file
 from gpubof.estimator import engine_of
 
@@ -125,22 +126,42 @@ def test_a_damaged_file_gets_a_message_or_is_the_same_model(tmp_path, place, fli
         )
 
 
+def flaws_of(tensor):
+    """Ways in which a tensor can be wrong, by name."""
+    flaws = {"flattened": tensor.flatten()} if tensor.ndim > 1 else {"raised": tensor[None]}
+    flaws["retyped"] = tensor.half() if tensor.dtype != torch.uint8 else tensor.float()
+    for axis in range(tensor.ndim):
+        flaws[f"short on axis {axis}"] = tensor.narrow(axis, 0, tensor.shape[axis] - 1)
+        flaws[f"long on axis {axis}"] = torch.cat([tensor, tensor.narrow(axis, 0, 1)], axis)
+    for value in (torch.nan, torch.inf) if tensor.is_floating_point() else ():
+        flaws[str(value)] = tensor.clone()
+        flaws[str(value)].view(-1)[-1] = value
+    return flaws
+
+
 @pytest.mark.parametrize(
-    "tamper",
+    "path",
     [
-        lambda encoder: encoder.projection_.update(axes=encoder.projection_["axes"][:, :2]),
-        lambda encoder: encoder.mixture_.update(
-            {key: encoder.mixture_[key][:1] for key in ("priors", "means", "variances")}
-        ),
+        pytest.param(path, id=path.stem, marks=pytest.mark.slow if "bayes" in path.stem else ())
+        for path in sorted((REPOSITORY / "tests/models/0.3.0").glob("*.safetensors"))
+        if path.stem not in ("own_stages", "unlabelled")  # whose words may be of any number
     ],
-    ids=["projection", "mixture"],
 )
-def test_tensors_that_do_not_fit_together_get_a_message(labelled, tmp_path, tamper):
-    model = BagOfFeatures(vocabulary=Vocabulary(4), encoding=Fisher(), classifier=SVM("chi2"))
-    tamper(model.fit(*labelled).encoding_)
-    model.save(tmp_path / "model")
-    with pytest.raises(UserError):
-        load(tmp_path / "model", device="cpu").predict(labelled[0])
+def test_any_flawed_tensor_is_refused_though_the_checksum_is_right(path, tmp_path):
+    tensors, accepted = load_file(path), []
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    layers = [name for name in tensors if ".features_.weights_." in name]
+    layer = [name for name in layers if name.endswith("embedder.convolution.weight")]
+    for name in sorted(tensors.keys() - layers) + layer:
+        for flaw, tensor in flaws_of(tensors[name]).items():
+            flawed = {**tensors, name: tensor.contiguous()}
+            checksum = model_file._checksum(metadata["model"], flawed)
+            save_file(flawed, tmp_path / "model", {**metadata, "checksum": checksum})
+            with suppress(UserError):
+                load(tmp_path / "model")
+                accepted.append((name, flaw))
+    assert accepted == [(name, "retyped") for name in layer]  # a network may come in half precision
 
 
 def test_foreign_files_get_a_message(tmp_path):
