@@ -157,7 +157,8 @@ class Features:
         Parameters
         ----------
         descriptors : n arrays of shape (points, d)
-            All uint8, or all of other numbers, which become float32.
+            All uint8, or all of other numbers, which become float32. An image without points may
+            have None, as OpenCV gives, or an empty sequence.
         positions : n arrays of shape (points, 2)
             x, y in pixels.
         sizes : array of shape (n, 2)
@@ -170,7 +171,12 @@ class Features:
             The stored value that stands for 0.
         """
         sizes = np.asarray(sizes)
-        parts = [as_descriptors("descriptors", part) for part in descriptors]
+        given = [
+            None if part is None or np.shape(part) == (0,) else as_descriptors("descriptors", part)
+            for part in descriptors
+        ]
+        like = next((part for part in given if part is not None), torch.empty(0, 1))
+        parts = [like[:0] if part is None else part for part in given]
         usable = sizes.dtype.kind in "iuf" and ((sizes >= 1) & (sizes < 2**31)).all()
         if not (parts and sizes.shape == (len(parts), 2) and usable):
             raise UserError(
@@ -182,6 +188,8 @@ class Features:
         counts = [len(part) for part in parts]
 
         def column(name: str, values: Sequence[Any], *shape: int) -> torch.Tensor:
+            empty = np.empty((0, *shape))
+            values = [empty if one is None or np.shape(one) == (0,) else one for one in values]
             tensors = [as_tensor(value).to(joined.device, torch.float32) for value in values]
             if [tuple(tensor.shape) for tensor in tensors] != [(n, *shape) for n in counts]:
                 raise UserError(f"{name} must have one entry of shape {shape} for each descriptor")

@@ -166,8 +166,6 @@ def _read_archive(path: str, unit: float | None) -> Features | UnreadableImage:
     if missing := [key for key in _REQUIRED if key not in arrays]:
         return RefusedFile(path, f"has no {missing[0]}; it needs {', '.join(_REQUIRED)}")
     size = arrays.pop("size")
-    if arrays["descriptors"].shape == (0,):  # no points, and so no telling their width
-        arrays = {"descriptors": np.zeros((0, 1)), "positions": np.zeros((0, 2))}
     columns: Any = {key: [values] for key, values in arrays.items()}
     try:
         return Features.of(sizes=[size], unit=unit, **columns)

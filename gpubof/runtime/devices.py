@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 
 from gpubof.core.errors import BadSetting, UserError
 from gpubof.runtime import gpus
+from gpubof.runtime.cgroup import group_settings
 
 
 class PerDevice(NamedTuple):
@@ -82,11 +82,7 @@ def free_bytes(device: torch.device) -> int:
 @cache
 def _control_group_cap() -> int | None:
     """The limit that Slurm or a container sets, which the system's own figures do not show."""
-    membership, root = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-    own = re.search(r"^0::/(.*)", membership.read_text(), re.M) if membership.exists() else None
-    groups = [Path(own[1]), *Path(own[1]).parents] if own else []
-    files = [root / group / "memory.max" for group in groups]
-    texts = [file.read_text().strip() for file in files if file.exists()]
+    texts = group_settings("memory.max")
     return min((int(text) for text in texts if text.isdigit()), default=None)
 
 

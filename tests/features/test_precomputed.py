@@ -68,6 +68,12 @@ def test_an_image_without_points_needs_no_width(archives, tmp_path, nothing):
     assert re.search(r"1 of 21 images have no points.*a/-none\.npz", "\n".join(result["warnings"]))
 
 
+@pytest.mark.parametrize("nothing", [None, (), np.array([])], ids=repr)
+def test_features_take_opencvs_none_for_an_image_without_points(nothing):
+    found = Features.of([nothing, np.ones((2, 7), np.uint8)], [(), np.ones((2, 2))], [(9, 9)] * 2)
+    assert found.counts.tolist() == [0, 2] and found.descriptors.shape == (2, 7)
+
+
 def test_an_unfitted_extractor_reads_each_file_once(original, monkeypatch):
     paths, read, real = sorted(original.glob("b/*")), [], Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or real(path))
