@@ -270,11 +270,14 @@ class Classifier(Stage):
     def _checked_scores(self, vectors: Any) -> np.ndarray:
         check_is_fitted(self)
         vectors = _as_vectors(vectors)
-        if vectors.shape[1] != self.n_features_in_:
-            raise UserError(
-                f"expected vectors of length {self.n_features_in_}, not {vectors.shape[1]}"
-            )
+        self._require_length(vectors)
         return self._all_scores(vectors, self.to_device(vectors[:0]).device).numpy()
+
+    def _require_length(self, vectors: torch.Tensor) -> None:
+        if vectors.shape[1:] != (self.n_features_in_,):
+            raise UserError(
+                f"expected vectors of length {self.n_features_in_}, not {vectors.shape[-1]}"
+            )
 
     def to_device(self, vectors: torch.Tensor) -> torch.Tensor:
         """The vectors, on the device of what was learnt."""
@@ -312,6 +315,7 @@ class StreamingClassifier(Classifier):
         raise NotImplementedError
 
     def scores(self, vectors: torch.Tensor, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
+        self._require_length(vectors)  # the kernels check no index
         try:
             return self._scores(vectors, context)
         except RuntimeError as error:

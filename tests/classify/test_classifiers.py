@@ -272,6 +272,11 @@ def test_unannounced_negative_entries_are_refused(model):
 
 @EVERY
 class TestEveryClassifier:
+    def test_scores_refuses_vectors_of_another_length(self, model):
+        fitted = clone(model).fit(*histograms(40, length=50, classes=2))
+        with pytest.raises(UserError, match="expected vectors of length 50, not 600"):
+            fitted.scores(torch.ones(3, 600))
+
     def test_batches_and_threads_do_not_matter(self, model):
         (train, labels), test = histograms(120), torch.from_numpy(histograms(70, seed=1)[0])
         whole = clone(model).fit(train, labels).scores(test)

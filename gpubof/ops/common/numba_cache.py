@@ -5,6 +5,7 @@ kernel's own file. Kernels inline helpers and constants from other files, so thi
 all the source that they can reach.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -15,7 +16,7 @@ from numba import config, njit
 from numba.core import caching
 from platformdirs import user_cache_path
 
-from gpubof.runtime.files import file_digest
+from gpubof.runtime.files import cache_folder, file_digest
 
 
 class _Locator(caching._CacheLocator):
@@ -43,14 +44,27 @@ class _Implementation(caching.CompileResultCacheImpl):
 class _Cache(caching.FunctionCache):
     _impl_class = _Implementation
 
+    # Without a usable folder, every process compiles for itself.
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(sig, target_context)
+
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):  # with no writable folder, every process compiles for itself
+        with suppress(OSError):
             super().save_overload(sig, data)
 
 
 @cache
 def _folder() -> Path:
-    return Path(config.CACHE_DIR or user_cache_path("gpubof")) / "kernels"  # type: ignore[attr-defined]
+    """GPUBOF_CACHE comes last: it is often new for each experiment, and compiling is slow."""
+    settings: Any = config
+    for find in (lambda: Path(settings.CACHE_DIR or user_cache_path("gpubof")), cache_folder):
+        with suppress(OSError, RuntimeError):  # the second is for a user without a home
+            (folder := find() / "kernels").mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return Path(os.devnull)
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
