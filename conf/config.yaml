@@ -12,6 +12,7 @@ data:
   root: null  # a folder of class folders; without one, the demo or the named data set's download
   classes: null  # a list of names; null: all
   max_side: 300  # longer images are shrunk to this; null: as they are
+  bands: null  # one band to read as grey or three as RGB, from 0; null: the file's own colours
 
 split:
   train: null  # a class: a count or a fraction; null: 0.7, or all of a train/ folder

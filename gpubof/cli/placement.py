@@ -13,18 +13,18 @@ from filelock import FileLock, Timeout
 from joblib import effective_n_jobs
 
 from gpubof.estimator import BagOfFeatures
-from gpubof.runtime.devices import gpu_count
+from gpubof.runtime.gpus import usable_gpus
 from gpubof.runtime.threads import allowed_cores
 
 
 @contextmanager
 def placed(model: BagOfFeatures, launcher: Any, sweep: Path | None) -> Iterator[None]:
     """Fills in the model's `threads` and GPU, unless the user has chosen them."""
-    gpus = gpu_count() if model.device in ("auto", "cuda") else 0
+    gpus = usable_gpus() if model.device in ("auto", "cuda") else []
     neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     parallel = sweep is not None and "n_jobs" in launcher
     if parallel:
-        neighbours = min(effective_n_jobs(launcher.n_jobs), gpus or allowed_cores())
+        neighbours = min(effective_n_jobs(launcher.n_jobs), len(gpus) or allowed_cores())
     if model.threads is None:
         model.threads = max(1, allowed_cores() // neighbours)
     if gpus and sweep and parallel:
@@ -36,15 +36,15 @@ def placed(model: BagOfFeatures, launcher: Any, sweep: Path | None) -> Iterator[
                 torch.cuda.empty_cache()  # the next job on this GPU may be another process
         return
     if gpus and "LOCAL_RANK" in os.environ:
-        model.device = f"cuda:{int(os.environ['LOCAL_RANK']) % gpus}"
+        model.device = f"cuda:{gpus[int(os.environ['LOCAL_RANK']) % len(gpus)]}"
     yield
 
 
 @contextmanager
-def _free_gpu(locks: Path, count: int) -> Iterator[int]:
+def _free_gpu(locks: Path, gpus: list[int]) -> Iterator[int]:
     """Waits for a GPU that no job of this sweep holds. A killed job's lock goes with it."""
     locks.mkdir(exist_ok=True)
-    for index in cycle(range(count)):
+    for index in cycle(gpus):
         lock = FileLock(locks / str(index))
         with suppress(Timeout):
             lock.acquire(blocking=False)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Settings = dict[str, Any]
 
 _STAGES = ("features", "selection", "vocabulary", "encoding", "classifier")
+_READING = ("max_side", "bands")  # the keys under `data` that belong to the model
 _KEYS = (*_STAGES, "data", "split", "device", "backend", "threads", "seed", "cache")
 
 
@@ -100,12 +101,12 @@ def build_model(settings: Settings) -> "BagOfFeatures":
     model = BagOfFeatures(
         **{name: _build_stage(name, settings[name]) for name in _STAGES},
         **{name: settings[name] for name in ("device", "backend", "seed", "threads")},
-        max_side=settings["data"]["max_side"],
+        **{name: settings["data"].get(name) for name in _READING},
     )
     try:
         model.check_all()
     except BadSetting as error:
-        raise (error.under("data") if error.key == "max_side" else error) from None
+        raise (error.under("data") if error.key in _READING else error) from None
     return model
 
 
@@ -113,7 +114,7 @@ def build_data(settings: Settings) -> "DataSet":
     """The data set that the settings describe."""
     from gpubof.data.sources.dataset import DataSet
 
-    values = {key: value for key, value in settings["data"].items() if key != "max_side"}
+    values = {key: value for key, value in settings["data"].items() if key not in _READING}
     return _construct("data", DataSet, values)
 
 

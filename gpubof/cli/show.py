@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 # A model's words stay valid under these, and under another selection rule.
-_FREE = ("device", "backend", "threads", "seed", "data.max_side")
+_FREE = ("device", "backend", "threads", "seed", "data.max_side", "data.bands")
 
 
 def main(arguments: list[str]) -> int:

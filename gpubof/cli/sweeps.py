@@ -95,10 +95,10 @@ def _jobs_by_settings(sweep: Path, started: int) -> dict[str, str]:
 
 def job_slots() -> int:
     """How many jobs the parallel launcher runs at once: one a GPU, or else one a core."""
-    from gpubof.runtime.devices import gpu_count
+    from gpubof.runtime.gpus import usable_gpus
     from gpubof.runtime.threads import allowed_cores
 
-    return gpu_count() or allowed_cores()
+    return len(usable_gpus()) or allowed_cores()
 
 
 @contextmanager

@@ -40,11 +40,6 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def gpu_count() -> int:
-    """The number of GPUs that torch can compute on."""
-    return len(gpus.usable_gpus())
-
-
 def resolve_device(device: str | torch.device) -> torch.device:
     """The device that a setting names. `auto` takes a GPU that works, or else the CPU."""
     name = str(device)

@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 from support import (
@@ -311,3 +312,18 @@ def test_every_kernel_is_loaded_before_the_stages_are_timed(folder, tmp_path):
     assert "ops.gram.cpu" in warming and "[cache]" not in timed
     [model] = tmp_path.rglob("model.safetensors")
     assert gpubof.load(model).classifier_.solver_ == "primal"  # though the warm-up has 4 images
+
+
+def test_a_model_reads_the_bands_that_it_was_trained_on(folder, tmp_path):
+    """Only the last of five bands tells the classes apart."""
+    noise = np.random.default_rng(0)
+    for file in folder.glob("*/*.png"):
+        grey = np.asarray(Image.open(file).convert("L"))
+        bands = np.dstack([noise.integers(0, 256, (*grey.shape, 4), np.uint8), grey])
+        (target := tmp_path / "scenes" / file.parent.name).mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(target / f"{file.stem}.tif", bands, planarconfig="contig")
+    result = run(tmp_path / "out", f"data.root={tmp_path}/scenes", "data.bands=[4]")
+    assert result["accuracy"] == 1
+    done = command("predict", tmp_path / "out/model.safetensors", tmp_path / "scenes/checks")
+    assert done.stdout.count(",checks,") == 8
+    assert "data.bands=[1, 2]" in refusal(tmp_path / "other", "data.bands=[1,2]")

@@ -176,13 +176,13 @@ def test_parallel_jobs_take_different_gpus(tmp_path, monkeypatch):
     from gpubof import BagOfFeatures
     from gpubof.cli.placement import placed
 
-    monkeypatch.setattr("gpubof.cli.placement.gpu_count", lambda: 2)
+    monkeypatch.setattr("gpubof.cli.placement.usable_gpus", lambda: [0, 2])
     launcher, models = OmegaConf.create({"n_jobs": 2}), [BagOfFeatures() for _ in range(3)]
     with placed(models[0], launcher, tmp_path):
         for model in models[1:]:
             with placed(model, launcher, tmp_path):
                 pass
-    assert [model.device for model in models] == ["cuda:0", "cuda:1", "cuda:1"]
+    assert [model.device for model in models] == ["cuda:0", "cuda:2", "cuda:2"]
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
