@@ -80,7 +80,7 @@ class Channel(Stage):
     def check_learnt(self) -> None:
         require_length(self.vector_length)
         stages = self.features_, self.selection_, self.encoding_
-        # A user's stage may change the descriptors on their way.
+        # A user's stage may change the descriptors' width, so only gpubof's own are checked.
         if self.layout_ and all(map(is_own, classes_within(self))):
             width, is_uint8 = self.layout_
             for stage in stages:
@@ -90,7 +90,9 @@ class Channel(Stage):
     def planned_length(self) -> int:
         """The fewest entries that a vector can have, as far as the settings tell."""
         encoder = self.stage("encoding")
-        return encoder.length(self.stage("vocabulary").size or encoder.default_words)
+        words = self.stage("vocabulary").size or encoder.default_words
+        # The width is not known yet. A user's `length` may require one, so it gets the least.
+        return encoder.length(words, None if is_own(type(encoder)) else 1)
 
     @property
     def vector_length(self) -> int:

@@ -37,7 +37,7 @@ from gpubof.runtime.ranks import Ranks
 from gpubof.runtime.threads import allowed_cores, thread_imap, using_threads
 
 _BATCH_ENTRIES = PerDevice(1 << 23, 1 << 27)  # the most entries in one batch's vectors
-_MOST_NAMED = 10  # images in one warning
+_MOST_NAMED = 10  # the most images that one warning names
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Inputs:
     on_unreadable: Handler
 
     def name(self, index: int) -> str:
-        """An image's path, or else its place."""
+        """An image's path, or else its index among the inputs."""
         images = self.images
         if hasattr(images, "__array__") and not isinstance(images, torch.Tensor):
-            images = np.asarray(images).reshape(-1)  # a column's own index may be in any order
+            images = np.asarray(images).reshape(-1)  # a pandas column would index by label
         image = images[index] if isinstance(images, list | tuple | np.ndarray) else images
         return os.fspath(image) if isinstance(image, str | os.PathLike) else f"image {index}"
 
@@ -61,6 +61,7 @@ class NoCache:
     """The steps that a cache can take over. This one keeps nothing, and does each step afresh."""
 
     def fit_channel(self, channel: Channel, training: Inputs) -> None:
+        """Fit the channel in place, or give it what an equal one has learnt."""
         channel.fit(training.batches)
 
     def replay(self, channel: Channel, inputs: Inputs) -> Iterator[Encoded] | None:
@@ -70,12 +71,13 @@ class NoCache:
     def record(
         self, channel: Channel, inputs: Inputs, parts: Iterator[Encoded]
     ) -> Iterator[Encoded]:
+        """Pass the vectors on, keeping them for a later `replay`."""
         return parts
 
     def remember(
         self, name: str, settings: object, compute: Callable[[], torch.Tensor]
     ) -> torch.Tensor:
-        """Something that the classifier derives from its training vectors."""
+        """A tensor that the classifier derives from its training vectors, such as a Gram matrix."""
         return compute()
 
 
@@ -123,9 +125,9 @@ class Tally:
 class Engine(Stage):
     """Channels, and the classifier that follows them. A model file holds one of these.
 
-    `BagOfFeatures` describes the settings, and has an argument for each but `channels`. A new one
-    is saved, loaded and part of the cache's keys with no further edit. If older models imply a
-    value other than its default, give them that value in `migrate`.
+    The settings are described in `BagOfFeatures`, which has an argument for each but `channels`.
+    A setting that is added to both is saved, loaded and put in the cache's keys with no further
+    edit. If older models imply a value other than its default, give them that value in `migrate`.
 
     Call `fit`, `vectors` and `scores` within `working`.
     """
@@ -161,18 +163,18 @@ class Engine(Stage):
 
     @property
     def channel(self) -> Channel:
-        """The only channel, fitted if it has been. Each use marks where several need more work."""
+        """The engine's one channel: the fitted one, or before `fit` the one that it was given."""
         [channel] = vars(self).get("channels_", self.channels)
         return channel
 
     @property
     def extractor(self) -> Extractor:
-        """What reads the inputs. Once fitted, it can refuse a file unlike those in training."""
+        """The extractor, which decides how inputs are read. It is the fitted one after `fit`."""
         return self.channel.current("features")
 
     @property
     def reading(self) -> Reading:
-        """How pictures become pixels. Once fitted, the engine keeps the rule of that time."""
+        """How pictures become pixels. A fitted engine reads them as it did in training."""
         bands: Any = self.bands  # of any sequence type, which `Reading` checks
         return Reading(self.max_side, bands, vars(self).get("reading_rule_", Reading.rule))
 
@@ -190,7 +192,7 @@ class Engine(Stage):
         return self.channel.needs_colour
 
     def parts(self) -> Iterator[tuple[str, Stage]]:
-        """A lone channel has no key, since users spell its settings as the model's own."""
+        """As for any stage, but errors say `features.step`, not `channels.features.step`."""
         return (("" if key == "channels" else key, part) for key, part in super().parts())
 
     def check(self) -> None:
@@ -219,7 +221,7 @@ class Engine(Stage):
 
     @contextmanager
     def working(self) -> Iterator[int]:
-        """Use the model's threads, whose count this gives, and none of the caller's autocasting."""
+        """Set the model's thread count, which this yields, and turn off the caller's autocast."""
         with (
             torch.autocast("cpu", enabled=False),
             torch.autocast(resolve_device(self.device).type, enabled=False),
@@ -234,7 +236,7 @@ class Engine(Stage):
     def inputs(
         self, images: Any, context: Context | None = None, on_unreadable: Handler = fail
     ) -> Inputs:
-        """Images in any of the forms that `BagOfFeatures` takes. None is decoded yet."""
+        """Wrap any collection of images that `BagOfFeatures` takes, without decoding them yet."""
         images = list(images) if isinstance(images, Iterator) else images
         source = self.extractor.source(images, self.reading, self.needs_colour, on_unreadable)
         batches = Batches(source, resolve_device(self.device), context or self.context())
@@ -277,7 +279,7 @@ class Engine(Stage):
 
     def vectors(self, inputs: Inputs, cache: NoCache = NO_CACHE) -> Iterator[Encoded]:
         """The inputs' vectors, batch by batch. Among several ranks, only rank 0 gets them."""
-        channel, batches = self.channel, self._sized(inputs.batches)
+        channel, batches = self.channel, self._limit_batch_size(inputs.batches)
         if recorded := cache.replay(channel, inputs):
             return recorded
         encode = partial(channel.encode, batches=batches)
@@ -285,7 +287,7 @@ class Engine(Stage):
 
     def scores(self, inputs: Inputs, cache: NoCache = NO_CACHE) -> Iterator[Encoded]:
         """The inputs' scores for each class, batch by batch, on every rank."""
-        channel, batches = self.channel, self._sized(inputs.batches)
+        channel, batches = self.channel, self._limit_batch_size(inputs.batches)
         classify = partial(self._classify, context=batches.context)
         if recorded := cache.replay(channel, inputs):
             if batches.device.type == "cpu":
@@ -329,7 +331,7 @@ class Engine(Stage):
             return fitted
         return rebuild(*packed, resolve_device(self.device), classes_within(self))
 
-    def _sized(self, batches: Batches) -> Batches:
+    def _limit_batch_size(self, batches: Batches) -> Batches:
         most = max(1, _BATCH_ENTRIES.on(batches.device) // self.vector_length)
         return replace(batches, most_images=min(most, batches.most_images))
 

@@ -125,37 +125,78 @@ class BagOfFeatures(Stage):
         return self._take_learnt(engine)
 
     def fit_transform(self, images: Any, labels: Any = None) -> Any:
-        """`fit`, and then `transform` of the same images."""
+        """`fit`, and then `transform` of the same images.
+
+        Parameters
+        ----------
+        images : collection of n images
+        labels : array-like of shape (n,), optional
+        """
         images = list(images) if isinstance(images, Iterator) else images
         return self.fit(images, labels).transform(images)
 
     def transform(self, images: Any) -> Any:
-        """The (n, D) unnormalised float32 vectors, as a NumPy array or as `set_output` asks."""
+        """The (n, D) unnormalised float32 vectors, as a NumPy array or as `set_output` asks.
+
+        Parameters
+        ----------
+        images : collection of n images
+        """
         vectors = self._collect(images, self.vector_length, _HOST, scored=False).numpy()
         # Nobody can have asked for a data frame without importing scikit-learn.
         return self._framed(vectors, images) if "sklearn" in sys.modules else vectors
 
     def encode(self, images: Any) -> torch.Tensor:
-        """The (n, D) unnormalised float32 vectors, as a tensor that stays on the model's device."""
+        """The (n, D) unnormalised float32 vectors, as a tensor that stays on the model's device.
+
+        Parameters
+        ----------
+        images : collection of n images
+        """
         return self._collect(images, self.vector_length, resolve_device(self.device), scored=False)
 
     def predict(self, images: Any) -> np.ndarray:
-        """The (n,) labels, of the type that `fit` was given."""
+        """The (n,) labels, of the type that `fit` was given.
+
+        Parameters
+        ----------
+        images : collection of n images
+        """
         scores = self._collect(images, len(self.classes_), _HOST, scored=True)
         return best_labels(scores.numpy(), self.classes_)[0]
 
     def decision_function(self, images: Any) -> np.ndarray:
-        """(n, classes) scores in the order of `classes_`; (n,) for two, as in scikit-learn."""
+        """(n, classes) scores in the order of `classes_`; (n,) for two, as in scikit-learn.
+
+        Parameters
+        ----------
+        images : collection of n images
+        """
         return as_decisions(self._collect(images, len(self.classes_), _HOST, scored=True).numpy())
 
-    def score(self, images: Any, labels: Any, sample_weight: Any = None) -> float:
-        """The fraction of the images that get their own label, weighted if weights are given."""
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The fraction of the images that get their true label, from 0 to 1.
+
+        Parameters
+        ----------
+        X : collection of n images
+        y : array-like of shape (n,)
+            The true labels.
+        sample_weight : array-like of shape (n,), optional
+            By default all images count alike.
+        """
         from sklearn.metrics import accuracy_score
 
-        return accuracy_score(labels, self.predict(images), sample_weight=sample_weight)
+        return accuracy_score(y, self.predict(X), sample_weight=sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model as one safetensors file, which `gpubof.load` opens."""
+        """Write the fitted model as one safetensors file, which `gpubof.load` opens.
+
+        Parameters
+        ----------
+        path : path
+            A file that is already there is replaced.
+        """
         check_is_fitted(self)
         engine_of(self).save(path)
 
@@ -191,7 +232,13 @@ class BagOfFeatures(Stage):
         return self._channel().vector_length
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The (D,) names of a vector's entries: `bagoffeatures0`, `bagoffeatures1` and so on."""
+        """The (D,) names of a vector's entries: `bagoffeatures0`, `bagoffeatures1` and so on.
+
+        Parameters
+        ----------
+        input_features : optional
+            Ignored. scikit-learn's pipelines pass it.
+        """
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}{index}" for index in range(self.vector_length)], object)
 
@@ -210,7 +257,13 @@ class BagOfFeatures(Stage):
         return self
 
     def set_params(self, **params: Any) -> Self:
-        """Change settings. `vocabulary__size=64` reaches into a stage, even one left as None."""
+        """Change settings. `vocabulary__size=64` reaches into a stage, even one left as None.
+
+        Parameters
+        ----------
+        **params
+            The new values, named as `get_params` names them.
+        """
         engine = engine_of(self)
         for name in {key.partition("__")[0] for key in params if "__" in key}:
             if name in STAGES:
@@ -251,17 +304,17 @@ class BagOfFeatures(Stage):
         return values
 
     def _framed(self, vectors: np.ndarray, images: Any) -> Any:
-        """scikit-learn wraps what a transformer of its own returns, and keeps the inputs' index."""
+        """The vectors as `set_output` asks. scikit-learn converts only a transformer's output."""
         from sklearn.base import TransformerMixin
 
-        class Finished(TransformerMixin):
+        class ReadyVectors(TransformerMixin):
             get_feature_names_out = self.get_feature_names_out
 
             def transform(self, images: Any) -> np.ndarray:
                 return vectors
 
         asked = getattr(self, "_sklearn_output_config", {})
-        return Finished().set_output(**asked).transform(images)
+        return ReadyVectors().set_output(**asked).transform(images)
 
 
 def engine_of(model: BagOfFeatures) -> Engine:

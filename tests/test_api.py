@@ -1,5 +1,6 @@
 """`BagOfFeatures` as a scikit-learn estimator, and its stages alone."""
 
+import inspect
 import pickle
 
 import numpy as np
@@ -12,10 +13,11 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
@@ -47,8 +49,19 @@ def test_the_defaults_are_the_command_lines():
     assert settings_of(configured) == settings_of(default)
 
 
-def test_every_public_name_exists():
-    assert all(getattr(gpubof, name) for name in gpubof.__all__)
+@pytest.mark.parametrize("package", [gpubof, gpubof.ops, gpubof.recipes], ids=lambda p: p.__name__)
+def test_every_public_name_is_documented(package):
+    public = {name: getattr(package, name) for name in package.__all__}
+    for name, value in public.items():
+        if inspect.ismodule(value):
+            continue
+        assert ">>> " in (value.__doc__ or ""), f"{name} needs a docstring with an example"
+        if inspect.isfunction(value) or issubclass(value, gpubof.Stage):
+            for parameter in inspect.signature(value).parameters:
+                assert parameter in value.__doc__, f"{name}'s docstring lacks {parameter}"
+        for key, member in vars(value).items():
+            if key[0] != "_" and (inspect.isroutine(member) or isinstance(member, property)):
+                assert inspect.getdoc(getattr(value, key)), f"{name}.{key} needs a docstring"
 
 
 def test_vectors_are_the_operations_composed(model, labelled):
@@ -97,6 +110,47 @@ def test_a_classifier_alone_works_in_searches_and_pipelines(model, labelled):
     assert "SVM(C=1)" in repr(search.best_estimator_) and "SVM" in search._repr_html_()
     with pytest.raises(NotFittedError):
         gpubof.SVM().predict(vectors)
+
+
+@pytest.mark.parametrize("alone", [False, True], ids=["model", "classifier"])
+def test_metadata_routing(model, labelled, alone):
+    inputs, labels = model.transform(labelled[0]) if alone else labelled[0], labelled[1]
+    estimator = gpubof.SVM() if alone else small()
+    wrong = np.where(np.arange(24) < 6, np.roll(labels, 1), labels)
+    with pytest.raises(UserError, match="enable_metadata_routing"):
+        estimator.set_score_request(sample_weight=True)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(estimator).fit(inputs, labels)
+        assert pipeline.score(inputs, wrong) == 0.75
+        with pytest.raises(ValueError, match="set_score_request"):
+            pipeline.score(inputs, wrong, sample_weight=wrong == labels)
+        with pytest.raises(UserError, match="no metadata called weights"):
+            estimator.set_score_request(weights=True)
+        estimator.set_score_request(sample_weight=True)
+        again = pickle.loads(pickle.dumps(pipeline))
+        assert again.score(inputs, wrong, sample_weight=wrong == labels) == 1
+        routed = {"sample_weight": np.ones(24)}
+        assert cross_val_score(pipeline, inputs, labels, cv=2, params=routed).min() > 0.9
+        assert (
+            CalibratedClassifierCV(estimator, cv=2).fit(inputs, labels).score(inputs, labels) > 0.9
+        )
+
+
+def test_the_kind_of_vectors_is_routed_to_a_classifier():
+    vectors, signed = np.eye(4), gpubof.VectorKind("l2", non_negative=False)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(gpubof.SVM("intersection").set_fit_request(kind=True))
+        assert len(clone(pipeline).fit(vectors, [0, 0, 1, 1], kind=signed).predict(-vectors)) == 4
+
+
+def test_score_takes_scikit_learns_keywords(model, labelled):
+    assert model.score(X=labelled[0], y=labelled[1]) == 1
+
+
+def test_a_notebook_shows_a_diagram(model):
+    assert "BagOfFeatures" in model._repr_html_() and "IKS" in IKS()._repr_html_()
+    with config_context(display="text"):
+        assert model._repr_html_() is None
 
 
 def test_stages_follow_scikit_learns_own_protocol():

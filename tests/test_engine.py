@@ -80,6 +80,24 @@ def test_an_encoder_that_misstates_its_length_is_refused(labelled):
         small(encoding=Misstating()).fit(labelled[0][:6]).transform(labelled[0][:1])
 
 
+def test_an_encoders_length_may_require_the_width(labelled):
+    class Words(gpubof.Encoder):
+        def length(self, words, width):
+            return words * width
+
+        def encode(self, features, context):
+            return self.vocabulary_.words_.float().flatten().repeat(len(features), 1)
+
+    assert small(encoding=Words()).fit_transform(labelled[0][:6]).shape == (6, 8 * 128)
+
+
+def test_a_learnt_value_without_an_annotation_is_refused_on_saving(labelled, tmp_path):
+    model = small().fit(labelled[0][:6])
+    model.features_.mean_ = 0.5
+    with pytest.raises(gpubof.UserError, match=r"DenseSIFT\.mean_ could not be loaded: annotate"):
+        model.save(tmp_path / "model")
+
+
 def test_a_model_reads_the_bands_that_it_was_given(labelled, tmp_path):
     images = labelled[0][:6]
     small(bands=[2]).fit(images).save(tmp_path / "model")

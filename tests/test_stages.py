@@ -1,6 +1,7 @@
 """One battery for every stage that has a file in conf/."""
 
 import inspect
+from copy import copy
 from pkgutil import resolve_name
 
 import numpy as np
@@ -112,13 +113,23 @@ class TestEveryStage:
             assert np.isfinite(model.decision_function(batch)).all()
 
     @pytest.mark.slow
+    def test_the_references_give_the_same_vectors(self, option, device, fitted, labelled):
+        model, images = fitted(option, device), labelled[0][18:]
+        on_references = copy(model).set_params(backend="library")
+        assert_same_vectors(on_references.transform(images), model.transform(images), exact=False)
+
+    @pytest.mark.slow
     def test_refit_is_repeatable_and_self_contained(self, option, device, fitted, labelled):
         """Under the meta device, a tensor made without saying where raises, as it would on CUDA."""
         model, (images, labels) = fitted(option, device), labelled
         state = torch.get_rng_state(), np.random.get_state()[1].copy()
-        with torch.device("meta"):
-            again = clone(model).set_params(threads=1).fit(images[:18], labels[:18])
-            scores = again.decision_function(images[18:])
+        try:
+            with torch.device("meta"):
+                again = clone(model).set_params(threads=1).fit(images[:18], labels[:18])
+                scores = again.decision_function(images[18:])
+        except Exception as error:
+            error.add_note("If this speaks of the meta device, a tensor was made without device=.")
+            raise
         np.testing.assert_allclose(
             scores, model.decision_function(images[18:]), rtol=0.01, atol=0.01
         )

@@ -7,7 +7,7 @@ import torch
 
 from gpubof.core.errors import UserError
 
-_LARGEST = 1e15  # whose squared distances float32 can still hold
+_LARGEST = 1e15  # beyond this, squared distances would overflow float32
 
 
 def as_tensor(values: Any) -> torch.Tensor:
@@ -25,6 +25,7 @@ def as_array(values: torch.Tensor) -> np.ndarray:
 
 
 def as_descriptors(name: str, values: Any) -> torch.Tensor:
+    """A finite (n, d) tensor of uint8 or floats. Errors call it `name`."""
     values = as_tensor(values)
     if values.ndim != 2 or not values.shape[1]:
         raise UserError(f"{name} must have the shape (n, d), not {tuple(values.shape)}")

@@ -78,7 +78,13 @@ class BadSetting(UserError):
         return f"{self.key}={self.value!r} is not allowed: expected {self.allowed}"
 
     def under(self, group: str) -> "BadSetting":
-        """The same complaint, with the key under the name that its stage goes by, if any."""
+        """The same error, with the stage's name before the key.
+
+        Parameters
+        ----------
+        group : str
+            Such as `selection`. An empty one leaves the key as it is.
+        """
         return BadSetting(f"{group}.{self.key}" if group else self.key, self.value, self.allowed)
 
 

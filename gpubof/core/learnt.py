@@ -1,4 +1,4 @@
-"""Whether what a model file says that a stage has learnt can be used.
+"""Checks of the learnt values that come from a model file.
 
 Each of gpubof's stages declares its learnt values by class annotations, such as
 `words_: torch.Tensor`, and says in `check_learnt` how they must fit together.
@@ -78,4 +78,5 @@ def _is_usable(value: Any) -> bool:
         return bool(torch.stack(value.aminmax()).isfinite().all())
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         return bool(np.isfinite(value).all())
-    return not (isinstance(value, float) and math.isnan(value))  # a rate may have overflowed
+    # A lone number may be infinite, as an SVM's rho_ is for a tiny sigma.
+    return not (isinstance(value, float) and math.isnan(value))

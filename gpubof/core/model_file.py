@@ -98,12 +98,15 @@ def _checksum(tree: str, tensors: Mapping[str, torch.Tensor]) -> str:
 
 
 def _refuse_unsaved_state(stage: Stage) -> None:
-    """What `fit` keeps under a name without the underscore would be lost without a word."""
-    fresh = type(stage)(**stage.get_params(deep=False))
+    """Refuse an attribute that saving would silently drop, or that loading would refuse."""
+    if is_own(cls := type(stage)):
+        for key in sorted(learnt_of(stage).keys() - declared(cls)):
+            raise UserError(f"{cls.__name__}.{key} could not be loaded: annotate it in the class")
+    fresh = cls(**stage.get_params(deep=False))
     for key, value in vars(stage).items():
         added = value is not None and getattr(fresh, key, None) is None
         if added and not (is_learnt(key) or key.startswith("_")):
-            raise UserError(f"{type(stage).__name__}.{key} would not be saved: call it {key}_")
+            raise UserError(f"{cls.__name__}.{key} would not be saved: call it {key}_")
 
 
 def _to_tree(value: Any, name: str, tensors: dict[str, torch.Tensor]) -> Any:
@@ -147,7 +150,7 @@ def _from_tree(
     device: torch.device,
     format: int,
 ) -> Any:
-    def grow(branch: Any) -> Any:
+    def decode(branch: Any) -> Any:
         return _from_tree(branch, tensors, trusted, device, format)
 
     match tree:
@@ -155,7 +158,7 @@ def _from_tree(
             cls = _find_class(name, trusted)
             if not all(map(is_learnt, learnt)):
                 raise ValueError(f"{name} has an attribute that is not a learnt one")
-            settings, learnt = grow({"mapping": settings}), grow({"mapping": learnt})
+            settings, learnt = decode({"mapping": settings}), decode({"mapping": learnt})
             cls.migrate(settings, learnt, format)
             if is_own(cls):
                 _refuse_unknown(cls, settings, learnt)
@@ -169,22 +172,22 @@ def _from_tree(
         case {"text": list(items)}:
             return np.array(items, str)
         case {"objects": list(items)}:
-            return np.array(grow(items), object)
+            return np.array(decode(items), object)
         case {"tuple": list(items)}:
-            return tuple(grow(items))
+            return tuple(decode(items))
         case {"mapping": dict(items)}:
-            return {key: grow(item) for key, item in items.items()}
+            return {key: decode(item) for key, item in items.items()}
         case dict():
             raise _Refusal(
                 f"it holds a value of an unknown kind ({', '.join(tree)}): upgrade gpubof"
             )
         case list():
-            return [grow(item) for item in tree]
+            return [decode(item) for item in tree]
     return tree
 
 
 def _refuse_unknown(cls: type, settings: Mapping[str, Any], learnt: Mapping[str, Any]) -> None:
-    """To ignore what a later release has added would give wrong scores without a word."""
+    """To ignore what a later release has added would silently give wrong scores."""
     for name in sorted((settings.keys() - defaults_of(cls)) | (learnt.keys() - declared(cls))):
         raise _Refusal(
             f"the model uses {cls.__name__}.{name}, which gpubof {gpubof.__version__} "

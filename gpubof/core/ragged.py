@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 Integers = TypeVar("Integers", int, torch.Tensor)
-_LOW = 0xFFFFFFFF
+_LOW_32_BITS = 0xFFFFFFFF
 
 
 def upload(values: np.ndarray, device: torch.device) -> torch.Tensor:
@@ -22,11 +22,12 @@ def starts_of(counts: np.ndarray) -> np.ndarray:
 
 
 def offsets_of(counts: torch.Tensor) -> torch.Tensor:
+    """As `starts_of`, for a tensor."""
     return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
 
 
 def owners_of(offsets: torch.Tensor, total: int) -> torch.Tensor:
-    """The number of the image that each of `total` points belongs to."""
+    """The index of the image that each of `total` points belongs to."""
     return torch.repeat_interleave(offsets.diff(), output_size=total)
 
 
@@ -36,12 +37,12 @@ def ranks_of(offsets: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
 
 
 def indices_of(mask: torch.Tensor) -> torch.Tensor:
-    """On a CPU, NumPy finds them several times sooner than torch."""
+    """The indices where a flat mask is true. On a CPU, NumPy is several times faster at this."""
     return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]
 
 
 def rows_of(values: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
-    """On a CPU, NumPy copies them sooner than torch, onto huge pages."""
+    """`values[indices]`. On a CPU, NumPy is faster at this, since it allocates huge pages."""
     if values.is_cpu and not values.requires_grad:
         return torch.from_numpy(values.numpy().take(indices.numpy(force=True), 0))
     return values.index_select(0, indices)
@@ -50,14 +51,14 @@ def rows_of(values: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
 def scramble(values: Integers) -> Integers:
     """A one-to-one mixing of 32-bit numbers, with MurmurHash3's constants."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        values = (values ^ (values >> shift)) * factor & _LOW
+        values = (values ^ (values >> shift)) * factor & _LOW_32_BITS
     return values ^ (values >> 16)
 
 
 def counter_hash(seed: int, stream: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """32 random bits for each (stream, index). Indices of one stream never collide."""
-    key = scramble((stream + scramble(int(seed) ^ 0x9E3779B9)) & _LOW)
-    return scramble((scramble(index ^ key) + key) & _LOW)
+    key = scramble((stream + scramble(int(seed) ^ 0x9E3779B9)) & _LOW_32_BITS)
+    return scramble((scramble(index ^ key) + key) & _LOW_32_BITS)
 
 
 def shuffled(offsets: torch.Tensor, total: int, seed: int) -> torch.Tensor:

@@ -52,7 +52,14 @@ class Images:
 
     @classmethod
     def of(cls, greys: Sequence[Any], colours: Sequence[Any] | None = None) -> "Images":
-        """From (H, W) uint8 tensors or arrays and, optionally, their (H, W, 3) colours."""
+        """Join n images, given as arrays or as tensors on one device.
+
+        Parameters
+        ----------
+        greys : n uint8 arrays of shape (H, W)
+        colours : n uint8 arrays of shape (H, W, 3), optional
+            The same images as RGB.
+        """
         tensors = [as_tensor(grey) for grey in greys]
         if not tensors or any(grey.ndim != 2 or grey.dtype != torch.uint8 for grey in tensors):
             raise UserError("Images.of takes (H, W) uint8 images; gpubof.read_image makes them")
@@ -79,23 +86,46 @@ class Images:
         return map(self.grey, range(len(self)))
 
     def grey(self, index: int) -> torch.Tensor:
-        """One image as an (H, W) uint8 view."""
+        """One image as an (H, W) uint8 view.
+
+        Parameters
+        ----------
+        index : int
+            The image's place in the batch, from 0.
+        """
         return self.pixels[self.starts[index] : self.starts[index + 1]].view(*self.sizes[index])
 
     def rgb(self, index: int) -> torch.Tensor:
-        """(H, W, 3) uint8. A batch without colour repeats its grey."""
+        """One image as (H, W, 3) uint8. A batch without colour repeats its grey.
+
+        Parameters
+        ----------
+        index : int
+            The image's place in the batch, from 0.
+        """
         if self.colour is None:
             return self.grey(index)[..., None].expand(-1, -1, 3)
         return self.colour[self.starts[index] : self.starts[index + 1]].view(*self.sizes[index], 3)
 
     def part(self, images: slice) -> "Images":
-        """The images from `images.start` up to `images.stop`, as views."""
+        """Consecutive images, as views.
+
+        Parameters
+        ----------
+        images : slice
+            It must have both a start and a stop.
+        """
         span = slice(self.starts[images.start], self.starts[images.stop])
         colour = None if self.colour is None else self.colour[span]
         return Images(self.pixels[span], self.sizes[images], colour)
 
     def to(self, device: torch.device | str) -> "Images":
-        """The same images on another device."""
+        """The same images on another device.
+
+        Parameters
+        ----------
+        device : torch.device or str
+        """
         to_gpu = torch.device(device).type == "cuda"  # only uploads are safe without waiting
         colour = None if self.colour is None else self.colour.to(device, non_blocking=to_gpu)
         return Images(self.pixels.to(device, non_blocking=to_gpu), self.sizes, colour)
@@ -219,7 +249,13 @@ class Features:
 
     @classmethod
     def join(cls, parts: Sequence["Features"]) -> "Features":
-        """The images of several batches, in order."""
+        """The images of several batches, in order.
+
+        Parameters
+        ----------
+        parts : sequence of Features
+            On one device, with descriptors of one width and dtype.
+        """
         filled = [part for part in parts if len(part.descriptors)] or parts[:1]
         _require_alike([part.descriptors for part in filled])
         offsets = offsets_of(torch.cat([part.counts for part in parts]))
@@ -261,12 +297,24 @@ class Features:
         return (self.descriptors.float() - self.zero) / self.unit
 
     def keep(self, points: torch.Tensor) -> "Features":
-        """Only some points, given as an (N,) boolean mask or as ascending indices."""
+        """The same images with only some of their points.
+
+        Parameters
+        ----------
+        points : tensor
+            An (N,) boolean mask, or ascending indices.
+        """
         points = indices_of(points) if points.dtype == torch.bool else points
         return self._with_points(points, torch.searchsorted(points, self.offsets), self.sizes)
 
     def part(self, images: slice) -> "Features":
-        """The points of the images from `images.start` up to `images.stop`."""
+        """The points of consecutive images.
+
+        Parameters
+        ----------
+        images : slice
+            It must have both a start and a stop.
+        """
         offsets = self.offsets[images.start : images.stop + 1]
         first, last = int(offsets[0]), int(offsets[-1])
         points = torch.arange(first, last, device=self.device)
@@ -283,7 +331,12 @@ class Features:
         ]
 
     def to(self, device: torch.device | str) -> "Features":
-        """The same features on another device."""
+        """The same features on another device.
+
+        Parameters
+        ----------
+        device : torch.device or str
+        """
         tensors = {name: getattr(self, name).to(device) for name in (*_PER_POINT, "offsets")}
         return replace(self, **tensors)
 

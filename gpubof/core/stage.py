@@ -15,9 +15,11 @@ from gpubof.core.errors import BadSetting, UserError
 
 Value = TypeVar("Value")
 _PREPARING = threading.RLock()
+_VARIADIC = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
 
 
 def is_learnt(attribute: str) -> bool:
+    """Whether `fit` sets an attribute of this name, by scikit-learn's convention."""
     return attribute.endswith("_") and not attribute.startswith("_")
 
 
@@ -33,9 +35,8 @@ def defaults_of(cls: type) -> Mapping[str, Any]:
 
 @cache
 def _defaults_of(constructor: Callable[..., None]) -> Mapping[str, Any]:
-    variadic = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
     parameters = sorted([*signature(constructor).parameters.items()][1:])  # all but `self`
-    return {name: one.default for name, one in parameters if one.kind not in variadic}
+    return {name: one.default for name, one in parameters if one.kind not in _VARIADIC}
 
 
 class Stage:
@@ -77,6 +78,13 @@ class Stage:
         """Raise `ValueError` if this fitted stage cannot take descriptors of that width and dtype.
 
         By default, a stage passes its descriptors on to the stages that it has fitted.
+
+        Parameters
+        ----------
+        width : int
+            The entries of a descriptor.
+        dtype : torch.dtype
+            `torch.uint8` or `torch.float32`.
         """
         for value in learnt_of(self).values():
             for stage in value if isinstance(value, list) else [value]:
@@ -132,7 +140,13 @@ class Stage:
         """
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The settings by name. With `deep`, those of inner stages too, as `stage__setting`."""
+        """The settings by name.
+
+        Parameters
+        ----------
+        deep : bool, default True
+            Whether to add those of inner stages, as `stage__setting`.
+        """
         params = {}
         for key in defaults_of(type(self)):
             params[key] = value = getattr(self, key)
@@ -141,7 +155,13 @@ class Stage:
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Change settings, named as `get_params` names them, and return the stage."""
+        """Change settings, named as `get_params` names them, and return the stage.
+
+        Parameters
+        ----------
+        **params
+            The new values. What was learnt stays until the next `fit`.
+        """
         known, nested = self.get_params(deep=False), defaultdict[str, dict[str, Any]](dict)
         for name, value in params.items():
             key, _, inner = name.partition("__")
@@ -154,6 +174,66 @@ class Stage:
         for key, values in nested.items():
             getattr(self, key).set_params(**values)
         return self
+
+    def get_metadata_routing(self) -> Any:
+        """The further arguments of `fit` and `score`, as scikit-learn's `MetadataRequest`."""
+        from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+
+        if "_metadata_request" in vars(self):
+            return get_routing_for_object(self._metadata_request)  # a copy
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in ("fit", "score"):
+            for name in self._metadata_of(method):
+                getattr(request, method).add_request(param=name, alias=None)
+        return request
+
+    def set_fit_request(self, **aliases: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for further arguments of `fit`.
+
+        Parameters
+        ----------
+        **aliases : bool, str or None
+            For each argument, whether it is wanted, or the name under which the caller gives it.
+            None makes it an error to give it.
+        """
+        return self._request("fit", aliases)
+
+    def set_score_request(self, **aliases: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for further arguments of `score`.
+
+        Parameters
+        ----------
+        **aliases : bool, str or None
+            As for `set_fit_request`, such as `sample_weight=True`.
+        """
+        return self._request("score", aliases)
+
+    def _metadata_of(self, method: str) -> list[str]:
+        """A method's arguments after `self`, the inputs and the labels."""
+        if not hasattr(type(self), method):
+            return []
+        parameters = [*signature(getattr(type(self), method)).parameters.values()][3:]
+        return [one.name for one in parameters if one.kind not in _VARIADIC]
+
+    def _request(self, method: str, aliases: Mapping[str, bool | str | None]) -> Self:
+        from sklearn import get_config
+
+        if not get_config()["enable_metadata_routing"]:
+            raise UserError("first call sklearn.set_config(enable_metadata_routing=True)")
+        request = self.get_metadata_routing()
+        for name, alias in aliases.items():
+            if name not in self._metadata_of(method):
+                raise UserError(f"{type(self).__name__}.{method} takes no metadata called {name}")
+            getattr(request, method).add_request(param=name, alias=alias)
+        self._metadata_request: Any = request  # the name that scikit-learn's `clone` copies
+        return self
+
+    def _repr_html_(self) -> str | None:
+        """The diagram that a notebook shows of any estimator. None makes it show text."""
+        from sklearn import get_config
+        from sklearn.utils import estimator_html_repr
+
+        return estimator_html_repr(self) if get_config()["display"] == "diagram" else None
 
     def __repr__(self) -> str:
         defaults = {key: repr(value) for key, value in defaults_of(type(self)).items()}
@@ -187,7 +267,7 @@ def clone(value: Value) -> Value:
     settings = clone(given.get_params(deep=False))
     copy = kind(**settings)
     for key, stored in copy.get_params(deep=False).items():
-        if stored is not settings[key]:  # each further copy would change it again
+        if stored is not settings[key]:  # every clone would change the setting once more
             raise UserError(f"{type(copy).__name__}'s constructor must store {key} unchanged")
     return copy
 

@@ -26,9 +26,9 @@ from gpubof.experiment.store import Store
 from gpubof.runtime.devices import resolve_device
 from gpubof.runtime.timing import STAGES
 
-_POOLING = ("levels", "weights")  # settings that gpubof's own encoders do not learn from
-# The engine's settings that a channel's key leaves out, or holds as they were resolved.
-_UNKEYED = {"channels", "classifier", "device", "backend", "threads"}
+_POOLING = ("levels", "weights")  # gpubof's encoders learn the same whatever these are
+# These do not change a channel's vectors, or enter its key in another way, as the device does.
+_NOT_IN_KEY = {"channels", "classifier", "device", "backend", "threads"}
 _QUICK_TO_READ = 4096  # a GPU remakes a cheap extractor's longer vectors as fast as they are read
 _SMALL_FILE = 1 << 18  # bytes, below which decoding is as quick as reading an entry
 
@@ -69,7 +69,7 @@ class Cache(NoCache):
         key = fingerprint(
             self._code, users_code(channel), self._contents(training),
             np.asarray(batches.labels).tolist(), settings_of(stages),
-            settings_of({name: general[name] for name in general.keys() - _UNKEYED}),
+            settings_of({name: general[name] for name in general.keys() - _NOT_IN_KEY}),
             batches.context.backend, machine.hardware(self._device),
         )  # fmt: skip
         self._keys[channel] = fingerprint(key, settings_of(pooling))

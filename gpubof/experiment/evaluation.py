@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
 
 
 class Evaluation:
-    """The outcome is that of the folder without its unreadable files.
+    """Trains and scores an engine, with the outcome of a folder without its unreadable files.
 
     Finding those up front would take a whole pass of decoding. So they are dropped as they are
     met, the split is made again, and only what that changed is done again: usually nothing.
@@ -139,7 +139,7 @@ class Evaluation:
     def _train(self, items: Sequence[Item]) -> bool:
         self.engine.forget()
         training, labels = self._inputs(items, fail), np.array([item.label for item in items])
-        self.predictions, self.own_items = {}, _own(items, training)
+        self.predictions, self.own_items = {}, _items_of_this_rank(items, training)
         try:
             self.tally = self.engine.fit(training, labels, self._cache or NO_CACHE)
         except UnreadableImage as error:
@@ -152,7 +152,7 @@ class Evaluation:
         if not items:
             return
         inputs = self._inputs(items, self._skip)
-        self.own_items |= _own(items, inputs)
+        self.own_items |= _items_of_this_rank(items, inputs)
         for part in self.tally.count(inputs, self.engine.scores(inputs, self._cache or NO_CACHE)):
             labels, scores = best_labels(part.scores.numpy(), self.engine.classes)
             for index, label, score in zip(part.indices, labels, scores.tolist(), strict=True):
@@ -170,7 +170,7 @@ class Evaluation:
 
 
 def _try_out(engine: Engine, paths: Sequence[str], labels: Sequence[str]) -> bool:
-    """Fit and score without a word, since the real run will report whatever matters."""
+    """Fit and score silently, since the real run will report whatever matters."""
     with suppress(UserError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         engine.forget()
@@ -180,5 +180,5 @@ def _try_out(engine: Engine, paths: Sequence[str], labels: Sequence[str]) -> boo
     return False
 
 
-def _own(items: Sequence[Item], inputs: Inputs) -> set[Item]:
+def _items_of_this_rank(items: Sequence[Item], inputs: Inputs) -> set[Item]:
     return {item for span in inputs.batches.own_chunks() for item in items[span]}

@@ -23,10 +23,13 @@ _PACKAGE = Path(gpubof.__file__).parent
 
 
 def fingerprint(*parts: object) -> str:
+    """A digest of plain values, whose `repr` must be the same in every process."""
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
 
 
 def digests_of(paths: Sequence[str], ranks: Ranks) -> dict[str, str]:
+    """The digest of each file's contents, by its path. The ranks share the reading."""
+
     def share() -> Iterator[list[str]]:
         own = ranks.share(paths)
         yield from thread_map(lambda part: [*map(file_digest, own[part])], slices(len(own), 256))
@@ -70,17 +73,18 @@ def names_a_file(value: Any) -> bool:
 
 @cache
 def own_code() -> list[str]:
+    """The digests of gpubof's source files."""
     return [file_digest(file) for file in sorted(_PACKAGE.rglob("*.py"))]
 
 
 def users_code(model: Stage) -> list[str]:
-    """The packages of a user's stages, and all that they import which is not installed."""
+    """Digests of the source of a user's stages, and of what they import that is not installed."""
     bases = {base for cls in classes_within(model) for base in cls.__mro__}
-    homes = {base.__module__.partition(".")[0] for base in bases} - {"sklearn"}
-    waiting, seen, digests = set(homes), {"gpubof", "__main__", *sys.stdlib_module_names}, []
+    packages = {base.__module__.partition(".")[0] for base in bases} - {"sklearn"}
+    waiting, seen, digests = set(packages), {"gpubof", "__main__", *sys.stdlib_module_names}, []
     while waiting := waiting - seen:
         seen.add(name := waiting.pop())
-        for digest, imports in _sources(name, name in homes):
+        for digest, imports in _sources(name, name in packages):
             digests.append(digest)
             waiting |= imports
     return sorted(digests)

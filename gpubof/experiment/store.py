@@ -18,8 +18,8 @@ import xxhash
 from gpubof.core import checks
 from gpubof.runtime.files import cache_folder, draft_of
 
-_LENGTH, _CHECKSUM, _BLOCK = 8, 16, 1 << 20
-_ABANDONED_SECONDS = 3600  # after which a draft that nobody writes to is a killed run's
+_LENGTH, _CHECKSUM, _BLOCK = 8, 16, 1 << 20  # in bytes
+_ABANDONED_SECONDS = 3600  # a draft this old was left by a run that was killed
 _DEFAULT_GB = 10
 _SUFFIX = ".gpubof-entry"  # nothing else in the folder is ever removed
 
@@ -42,6 +42,8 @@ class Draft:
 
 
 class Store:
+    """The folder of entries, which holds at most `GPUBOF_CACHE_GB` gigabytes."""
+
     def __init__(self) -> None:
         self.folder = cache_folder() / "runs"
         limit: Any = os.environ.get("GPUBOF_CACHE_GB") or _DEFAULT_GB
@@ -49,7 +51,7 @@ class Store:
             limit = float(limit)
         checks.non_negative("GPUBOF_CACHE_GB", limit)
         self.limit = int(limit * 2**30)
-        self._untrimmed = 0
+        self._bytes_since_trim = 0
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}{_SUFFIX}"
@@ -76,7 +78,7 @@ class Store:
 
     @contextmanager
     def writing(self, key: str, size: int) -> Iterator[Draft]:
-        """`size` is about the payload's. It may take half the limit, and half the free disk."""
+        """Write about `size` bytes, unless that is over half the limit or the free disk."""
         draft, name = Draft(key), draft_of(self._path(key))
         with ExitStack() as cleanup:
             with suppress(OSError):
@@ -93,20 +95,21 @@ class Store:
                     with suppress(OSError):
                         draft.file.close()
                         os.replace(name, self._path(key))
-                    self._untrimmed += size + len(note)
-        if 16 * self._untrimmed > self.limit:
+                    self._bytes_since_trim += size + len(note)
+        if 16 * self._bytes_since_trim > self.limit:
             self.trim()
 
     def trim(self) -> None:
-        if not self._untrimmed:
+        """Remove abandoned drafts, and the least recently used entries beyond the limit."""
+        if not self._bytes_since_trim:
             return
-        self._untrimmed, total = 0, 0
+        self._bytes_since_trim, total = 0, 0
         for path, status in sorted(self.entries(), key=lambda entry: -entry[1].st_mtime_ns):
             if path.suffix == ".part":
-                doomed = time.time() - status.st_mtime > _ABANDONED_SECONDS
+                expired = time.time() - status.st_mtime > _ABANDONED_SECONDS
             else:
-                doomed = (total := total + status.st_size) > self.limit
-            if doomed:
+                expired = (total := total + status.st_size) > self.limit
+            if expired:
                 with suppress(OSError):
                     path.unlink()
 

@@ -16,6 +16,7 @@ Progress = Callable[[str, int], AbstractContextManager[Callable[[int], Any]]]
 
 @contextmanager
 def no_progress(title: str, total: int) -> Iterator[Callable[[int], Any]]:
+    """Show no progress."""
     yield lambda count: None
 
 
@@ -26,6 +27,7 @@ Remember = Callable[[str, object, Callable[[], torch.Tensor]], torch.Tensor]
 def always_compute(
     name: str, settings: object, compute: Callable[[], torch.Tensor]
 ) -> torch.Tensor:
+    """Compute the value without a cache."""
     return compute()
 
 

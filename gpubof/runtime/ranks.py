@@ -17,12 +17,15 @@ from torch import distributed
 from gpubof.core.errors import UserError
 
 Item = TypeVar("Item")
-_HEARTBEAT_SECONDS, _SILENCE = 0.25, timedelta(minutes=2)
+_HEARTBEAT_SECONDS, _HEARTBEAT_TIMEOUT = 0.25, timedelta(minutes=2)
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's place. Alone, every method hands back what it was given."""
+    """This process's rank among `count` processes. Rank 0 is the leader, which writes the results.
+
+    Every rank must make the same calls in the same order. With one rank, nothing is sent.
+    """
 
     rank: int = 0
     count: int = 1
@@ -44,7 +47,7 @@ class Ranks:
     def merge(self, own: Iterable[Item], leader_only: bool = False) -> Iterator[Item]:
         """All ranks' items in rank order, on every rank or on rank 0 alone.
 
-        Ranks first work side by side, keeping their items on disk. One's error is raised in all.
+        Ranks first work side by side, keeping their items on disk. An error in one stops all.
         """
         if self.count == 1:
             yield from own
@@ -66,9 +69,9 @@ class Ranks:
             for sender, (sizes, _) in enumerate(reports):
                 if not leader_only or self.rank in (0, sender):
                     for size in sizes:
-                        yield from self._pass_on(spool, size, sender, leader_only)
+                        yield from self._transfer(spool, size, sender, leader_only)
 
-    def _pass_on(self, spool: Any, size: int, sender: int, leader_only: bool) -> Iterator[Any]:
+    def _transfer(self, spool: Any, size: int, sender: int, leader_only: bool) -> Iterator[Any]:
         packed = bytearray(spool.read(size) if sender == self.rank else size)
         message = torch.frombuffer(packed, dtype=torch.uint8)
         if not leader_only:
@@ -87,28 +90,30 @@ class Ranks:
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[Ranks]:
-    """The ranks that the environment names. If one dies, the others stop at once."""
+    """Join the process group that `torchrun` set up, if any. If one rank dies, all stop at once."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks()
         return
     # Only results travel, so gloo serves GPUs too. Others may wait long while rank 0 trains.
     distributed.init_process_group("gloo", timeout=timedelta(days=7))
     done = threading.Event()
-    pulse = threading.Thread(
-        target=_keep_pulse, args=(distributed.new_group(timeout=_SILENCE), done), daemon=True
+    heartbeat = threading.Thread(
+        target=_send_heartbeats,
+        args=(distributed.new_group(timeout=_HEARTBEAT_TIMEOUT), done),
+        daemon=True,
     )
-    pulse.start()
+    heartbeat.start()
     try:
         yield Ranks(distributed.get_rank(), distributed.get_world_size(), device)
     except RuntimeError:
-        pulse.join(4 * _HEARTBEAT_SECONDS)  # if a peer has died, the pulse says so more clearly
+        heartbeat.join(4 * _HEARTBEAT_SECONDS)  # if a peer has died, that thread reports it
         raise
     done.set()
-    pulse.join()
+    heartbeat.join()
     distributed.destroy_process_group()
 
 
-def _keep_pulse(group: Any, done: threading.Event) -> None:
+def _send_heartbeats(group: Any, done: threading.Event) -> None:
     """A rank that is busy with its own images would not otherwise notice a dead one."""
     while True:
         finished = torch.tensor([int(done.is_set())])
