@@ -35,3 +35,11 @@ def power(vectors, exponent):
 
 def hellinger(vectors):
     return power(l1(vectors), 0.5)
+
+
+def mixtures(count, classes=4, seed=0):
+    """Counts of a background and of any number of classes, and the boolean matrix of which."""
+    rng = np.random.default_rng(seed)
+    matrix = rng.random((count, classes)) < np.linspace(0.45, 0.15, classes)
+    tastes = np.random.default_rng(99).dirichlet(np.ones(300), classes + 1)
+    return rng.poisson(100 * tastes[0] + 25 * matrix @ tastes[1:]).astype(np.float32), matrix

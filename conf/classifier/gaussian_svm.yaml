@@ -4,3 +4,4 @@ C: 10.0
 normalise: auto
 sigma: auto
 max_steps: 1000000
+class_weight: null  # or balanced

@@ -1,14 +1,20 @@
 """What every classifier shares: its contract with the pipeline, and scikit-learn's methods."""
 
+import math
+import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
+from gpubof.classify.average_precision import mean_average_precision
 from gpubof.classify.blocks import rows_in_block
+from gpubof.classify.calibration import HeldOut, fit_temperature, to_probabilities
+from gpubof.classify.folds import calibration_folds
+from gpubof.classify.labels import as_labels, encode_labels, label_matrix
 from gpubof.core.arrays import as_descriptors, as_tensor
-from gpubof.core.errors import UserError
+from gpubof.core.errors import ResultWarning, UserError
 from gpubof.core.labels import best_labels
 from gpubof.core.ragged import upload
 from gpubof.core.stage import Stage, check_is_fitted, clone
@@ -17,36 +23,18 @@ from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.runtime.devices import gather, is_out_of_memory
 from gpubof.runtime.threads import thread_map
 
-
-def as_labels(labels: Any, count: int) -> np.ndarray:
-    """A caller's `count` labels, as a checked array of shape (count,)."""
-    if isinstance(labels, torch.Tensor):
-        labels = labels.numpy(force=True)
-    given = labels if hasattr(labels, "shape") else list(labels)
-    values = np.asarray(given)
-    if values.shape not in ((count,), (count, 1)):
-        raise UserError(f"{count} images need {count} labels, not an array of shape {values.shape}")
-    values = values.reshape(count)
-    items = given if isinstance(given, list) else values.tolist()
-    missing = any(item is None or item != item for item in items)
-    if missing or len({isinstance(item, str) for item in items}) > 1:
-        raise UserError("labels must be all text or all numbers, with none missing")
-    return values
-
-
-def encode_labels(labels: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and the index among them of each of `count` labels."""
-    classes, label_indices = np.unique(as_labels(labels, count), return_inverse=True)
-    if len(classes) < 2:
-        raise UserError(
-            f"a classifier needs at least 2 classes, but the labels are {classes.tolist()}"
-        )
-    return classes, label_indices
+__all__ = ["Classifier", "StreamingClassifier", "as_decisions", "encode_labels"]
 
 
 def as_decisions(scores: np.ndarray) -> np.ndarray:
     """scikit-learn's convention: two classes have one score, positive for the second."""
     return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
+
+
+def _count_of(labels: Any) -> int:
+    return (
+        labels.shape[0] if hasattr(labels, "shape") else len(labels)
+    )  # a sparse matrix has no len
 
 
 def _as_vectors(values: Any) -> torch.Tensor:
@@ -63,8 +51,18 @@ class Classifier(Stage):
 
     Attributes
     ----------
+    takes_multi_label : bool
+        Set it to True in a class whose `learn` can take a label matrix.
+    calibrates : bool
+        `fit` also fits up to five copies to folds, for `predict_proba`. Set it to False in a class
+        for which that is too slow.
     classes_ : numpy.ndarray
-        The sorted labels. A label's index is its place among them, and its column in the scores.
+        The sorted labels, or a label matrix's columns: a data frame's names, or else 0, 1 and so
+        on. A label's index is its place among them, and its column in the scores.
+    multi_label_ : bool
+        Whether an image may have any number of labels.
+    calibrated_temperature_ : float or None
+        What `predict_proba` divides the scores by.
     n_features_in_ : int
         The vectors' length, D.
 
@@ -82,8 +80,34 @@ class Classifier(Stage):
     ['b']
     """
 
+    takes_multi_label: ClassVar[bool] = False
+    calibrates: ClassVar[bool] = True
+
     classes_: np.ndarray
     n_features_in_: int
+    # Models from before these two were learnt do not hold them.
+    multi_label_: bool = False
+    calibrated_temperature_: float | None = None
+
+    def check_labels(self, label_indices: np.ndarray) -> None:
+        """Refuse, before any work, a multi-label problem that this classifier cannot learn.
+
+        Parameters
+        ----------
+        label_indices : numpy.ndarray
+            (n,) indices, or the (n, classes) matrix of a multi-label problem.
+        """
+        if label_indices.ndim == 2 and not self.takes_multi_label:
+            raise UserError(
+                f"{type(self).__name__} takes one label for each image, but these are multi-label. "
+                "Use SVM or NaiveBayes, or set takes_multi_label = True in a class whose learn "
+                "can take an (n, classes) matrix."
+            )
+
+    def check_learnt(self) -> None:
+        temperature = self.calibrated_temperature_
+        if temperature is not None and not 0 < temperature < math.inf:
+            raise ValueError(f"{type(self).__name__}.calibrated_temperature_ is {temperature}")
 
     def check_problem(
         self, kind: VectorKind, count: int, length: int, device: torch.device
@@ -121,7 +145,8 @@ class Classifier(Stage):
         vectors : torch.Tensor
             float32 of shape (n, D), not normalised.
         label_indices : torch.Tensor
-            int64 of shape (n,), into `classes_`, on the vectors' device.
+            int64 of shape (n,), into `classes_`, on the vectors' device. For a multi-label
+            problem it is a boolean matrix of shape (n, classes).
         kind : VectorKind
             What the encoder says of its vectors.
         context : Context
@@ -142,7 +167,7 @@ class Classifier(Stage):
         Returns
         -------
         torch.Tensor
-            (n, classes). The highest score in a row wins.
+            (n, classes). The highest score in a row wins, or if multi-label, all above 0.
         """
         raise NotImplementedError
 
@@ -160,7 +185,8 @@ class Classifier(Stage):
         vectors : array-like or torch.Tensor
             (n, D) finite numbers.
         labels : array-like
-            (n,) labels of at least two classes, all text or all numbers.
+            (n,) labels of at least two classes, all text or all numbers. For a multi-label problem,
+            an (n, classes) matrix of 0 and 1, or a list or set of labels for each vector.
         context : Context, optional
             The backend and the seed.
         kind : VectorKind, optional
@@ -177,6 +203,7 @@ class Classifier(Stage):
             kind = VectorKind("l2", non_negative=False) if signed else VectorKind()
         label_indices = self._begin(labels, len(vectors), vectors.shape[1], vectors.device, kind)
         self.learn(vectors, label_indices, kind, context)
+        self._calibrate_by_refitting(vectors, label_indices, kind, context)
         return self
 
     def fit_batches(
@@ -193,8 +220,10 @@ class Classifier(Stage):
         The pipeline calls this. A problem that is refused is refused before any batch is read.
         """
         self.check()
-        self.check_problem(kind, len(labels), length, device)
-        return self.fit(gather(batches, len(labels), length, device), labels, context, kind)
+        count = _count_of(labels)
+        self.check_labels(encode_labels(labels, count)[1])
+        self.check_problem(kind, count, length, device)
+        return self.fit(gather(batches, count, length, device), labels, context, kind)
 
     def _begin(
         self, labels: Any, count: int, length: int, device: torch.device, kind: VectorKind
@@ -202,10 +231,45 @@ class Classifier(Stage):
         """Check the settings and the problem, forget the last one, and give the label indices."""
         self.check()
         self.forget()
-        self.classes_, label_indices = encode_labels(labels, count)
+        classes, label_indices = encode_labels(labels, count)
+        self.check_labels(label_indices)
+        self.classes_, self.multi_label_ = classes, label_indices.ndim == 2
         self.check_problem(kind, count, length, device)
         self.n_features_in_ = length
         return upload(label_indices, device)
+
+    def _calibrate(self, held_out: HeldOut, targets: np.ndarray) -> None:
+        self.calibrated_temperature_ = fit_temperature(held_out.scores, targets[held_out.points])
+
+    def _calibrate_by_refitting(
+        self, vectors: torch.Tensor, label_indices: torch.Tensor, kind: VectorKind, context: Context
+    ) -> None:
+        """For a classifier whose `learn` has no cheaper way to out-of-fold scores."""
+        if not self.calibrates or self.calibrated_temperature_ is not None:
+            return
+        targets, everything = label_indices.cpu().numpy(), np.arange(len(vectors))
+        # What the run's cache remembers was derived from all the vectors.
+        context = Context(context.backend, context.seed)
+
+        def scores_of(points: np.ndarray) -> torch.Tensor:
+            rest, copy = upload(np.delete(everything, points), vectors.device), clone(self)
+            copy.classes_, copy.multi_label_ = self.classes_, self.multi_label_
+            copy.n_features_in_ = self.n_features_in_
+            copy.learn(vectors[rest], label_indices[rest], kind, context)
+            return copy.scores(copy.to_device(vectors[upload(points, vectors.device)]), context)
+
+        folds = calibration_folds(targets, context.seed)
+        try:
+            parts = [*map(scores_of, folds)] or [self.scores(self.to_device(vectors), context)]
+            scores = torch.cat(parts).float().numpy(force=True)
+            self._calibrate(HeldOut(np.concatenate(folds or [everything]), scores), targets)
+        except Exception as error:  # it has learnt, and must not be lost for want of probabilities
+            warnings.warn(
+                f"{type(self).__name__} will give no probabilities, since it failed on a fold of "
+                f"its training vectors: {error!r}",
+                ResultWarning,
+                stacklevel=3,
+            )
 
     def decision_function(self, vectors: Any) -> np.ndarray:
         """Score every class.
@@ -218,12 +282,12 @@ class Classifier(Stage):
         Returns
         -------
         numpy.ndarray
-            (n, classes), or for two classes (n,) and positive for the second.
+            (n, classes), or for a choice between two classes (n,) and positive for the second.
         """
-        return as_decisions(self._checked_scores(vectors))
+        return self.decisions_from(self._checked_scores(vectors))
 
     def predict(self, vectors: Any) -> np.ndarray:
-        """Give each vector the label with the highest score.
+        """Give each vector the label with the highest score, or if multi-label, all above 0.
 
         Parameters
         ----------
@@ -233,37 +297,79 @@ class Classifier(Stage):
         Returns
         -------
         numpy.ndarray
-            (n,) members of `classes_`.
+            (n,) members of `classes_`, or if multi-label an (n, classes) matrix of 0 and 1.
         """
-        scores = self._checked_scores(vectors)
-        return best_labels(scores, self.classes_)[0]
+        return self.predict_from(self._checked_scores(vectors))
+
+    def predict_proba(self, vectors: Any) -> np.ndarray:
+        """Give each class a probability, which was calibrated on folds of the training set.
+
+        Parameters
+        ----------
+        vectors : array-like or torch.Tensor
+            (n, D) finite numbers.
+
+        Returns
+        -------
+        numpy.ndarray
+            (n, classes). A row sums to 1, and its largest is the predicted class. If multi-label,
+            each class has a probability of its own, which is above ½ where it is predicted.
+        """
+        return self.probabilities(self._checked_scores(vectors))
 
     def score(self, vectors: Any, labels: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`.
+        """The accuracy of `predict`, or if multi-label the mean average precision.
 
         Parameters
         ----------
         vectors : array-like or torch.Tensor
             (n, D) finite numbers.
         labels : array-like
-            (n,) true labels.
+            The true labels, in any form that `fit` takes.
         sample_weight : array-like, optional
             (n,) weights of the vectors. By default they are equal.
 
         Returns
         -------
         float
-            The weighted share of vectors that get their label, from 0 to 1.
+            A fraction from 0 to 1.
         """
-        predicted = self.predict(vectors)
-        correct = predicted == as_labels(labels, len(predicted))
+        return self.score_from(self._checked_scores(vectors), labels, sample_weight)
+
+    def decisions_from(self, scores: Any) -> np.ndarray:
+        """What `decision_function` gives, from (n, classes) `scores` on the host."""
+        return np.asarray(scores) if self.multi_label_ else as_decisions(np.asarray(scores))
+
+    def predict_from(self, scores: Any) -> np.ndarray:
+        """What `predict` gives, from (n, classes) `scores` on the host."""
+        if self.multi_label_:
+            return (np.asarray(scores) > 0).astype(np.int64)
+        return best_labels(np.asarray(scores), self.classes_)[0]
+
+    def probabilities(self, scores: Any) -> np.ndarray:
+        """What `predict_proba` gives, from (n, classes) `scores` on the host."""
+        if self.calibrated_temperature_ is None:
+            remedy = "refit it" if self.calibrates else "set calibrates = True and refit it"
+            raise UserError(
+                f"this {type(self).__name__} was fitted without calibration, so it has scores "
+                f"but no probabilities: {remedy}"
+            )
+        return to_probabilities(np.asarray(scores), self.calibrated_temperature_, self.multi_label_)
+
+    def score_from(self, scores: Any, labels: Any, sample_weight: Any = None) -> float:
+        """What `score` gives, from (n, classes) `scores` on the host."""
+        if self.multi_label_:
+            truth = label_matrix(labels, self.classes_, len(scores))
+            return mean_average_precision(truth, scores, sample_weight)
+        correct = self.predict_from(scores) == as_labels(labels, len(scores))
         return float(np.average(correct, weights=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags  # scikit-learn takes a second to import
 
         tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.estimator_type = "classifier"
+        tags.classifier_tags = ClassifierTags(multi_label=self.takes_multi_label)
         tags.target_tags.required = True
         return tags
 
@@ -346,7 +452,7 @@ class StreamingClassifier(Classifier):
         context: Context,
         kind: VectorKind,
     ) -> Self:
-        label_indices = self._begin(labels, len(labels), length, device, kind)
+        label_indices = self._begin(labels, _count_of(labels), length, device, kind)
         self._learn_checked(batches, label_indices, kind, context)
         return self
 

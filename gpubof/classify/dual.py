@@ -5,19 +5,29 @@ from functools import partial
 
 import numpy as np
 
-from gpubof.classify.costs import COSTS, FOLDS, best_cost, folds_of, mean_class_accuracy
-from gpubof.ops.smo import optimise_dual
+from gpubof.classify.calibration import HeldOut
+from gpubof.classify.costs import COSTS, best_cost, merit
+from gpubof.classify.folds import FOLDS, calibration_folds, folds_of
+from gpubof.classify.labels import membership
+from gpubof.ops.smo import TOLERANCE, optimise_dual
 from gpubof.runtime.threads import thread_map
 
 _WORK_PER_CALL = 1 << 26  # steps × points; Ctrl-C is noticed only between a kernel's calls
+_ROUGH_TOLERANCE = 0.05  # of a margin of 1, which is close enough for a temperature
 
 
 class BinarySVM:
     """One class against the rest. A point with the sign 0 is held out: scored, but not learnt."""
 
-    def __init__(self, gram: np.ndarray, signs: np.ndarray) -> None:
-        self._gram = gram
-        self._signs = signs.astype(np.float64)
+    def __init__(
+        self, gram: np.ndarray, signs: np.ndarray, balanced: bool, tolerance: float
+    ) -> None:
+        self._gram, self._tolerance = gram, tolerance
+        self._signs = self._weighted_signs = signs.astype(np.float64)
+        if balanced:
+            positive, negative = (signs > 0).sum(), (signs < 0).sum()
+            sizes = np.where(signs > 0, positive, negative)
+            self._weighted_signs = signs * (positive + negative) / (2 * sizes)
         self._gradient = signs.astype(np.float32)
         self.coefficients = np.zeros(len(signs))
         self.bias = 0.0
@@ -25,48 +35,67 @@ class BinarySVM:
 
     def solve(self, cost: float, max_steps: int) -> None:
         """Optimise from the present solution, whose cost must have been no higher."""
+        bounds = self._weighted_signs * cost
         self.converged, self.bias = optimise_dual(
-            self._gram, self._signs * cost, self.coefficients, self._gradient, max_steps
+            self._gram, bounds, self.coefficients, self._gradient, max_steps, self._tolerance
         )
 
-    def scores(self) -> np.ndarray:
-        """The decision value of every point of the Gram matrix."""
-        return self._signs - self._gradient + self.bias
+    def scores(self, points: np.ndarray) -> np.ndarray:
+        """The decision values of these points of the Gram matrix."""
+        return self._signs[points] - self._gradient[points] + self.bias
 
 
-def train(gram: np.ndarray, label_indices: np.ndarray, C: float, max_steps: int) -> list[BinarySVM]:
-    """An SVM for each class."""
-    svms = _one_vs_all(gram, label_indices, np.zeros(len(label_indices), bool))
-    _solve(svms, gram, C, max_steps)
-    return svms
+class DualSolver:
+    """The SVMs of all classes, for label indices or a label matrix."""
+
+    def __init__(
+        self, gram: np.ndarray, targets: np.ndarray, classes: int, balanced: bool, max_steps: int
+    ) -> None:
+        self._gram, self._targets = gram, targets
+        self._balanced, self._max_steps = balanced, max_steps
+        self._signs = np.where(membership(targets, classes).T, np.int8(1), np.int8(-1))
+
+    def train(self, C: float) -> list[BinarySVM]:
+        """An SVM for each class."""
+        return self._solve(self._machines(np.arange(0)), C)
+
+    def choose_cost(self, seed: int) -> float:
+        """The C whose SVMs do best on held-out points."""
+        folds = folds_of(self._targets, seed)
+        scores = {C: np.empty(self._signs.T.shape) for C in COSTS}
+        for fold in range(FOLDS):
+            points = np.flatnonzero(folds == fold)
+            svms = self._machines(points)
+            for C in COSTS if len(points) else ():
+                scores[C][points] = _scores(self._solve(svms, C), points)
+        scored = folds >= 0
+        return best_cost({C: merit(self._targets[scored], scores[C][scored]) for C in COSTS})
+
+    def held_out(self, C: float, trained: Sequence[BinarySVM], seed: int) -> HeldOut:
+        """Out-of-fold scores. Where no point can be spared, those of the `trained` SVMs serve."""
+        if not (folds := calibration_folds(self._targets, seed)):
+            return HeldOut(points := np.arange(len(self._gram)), _scores(trained, points))
+        scores = [
+            _scores(self._solve(self._machines(points, _ROUGH_TOLERANCE), C), points)
+            for points in folds
+        ]
+        return HeldOut(np.concatenate(folds), np.concatenate(scores))
+
+    def _machines(self, held_out: np.ndarray, tolerance: float = TOLERANCE) -> list[BinarySVM]:
+        signs = self._signs.copy()
+        signs[:, held_out] = 0
+        return [BinarySVM(self._gram, row, self._balanced, tolerance) for row in signs]
+
+    def _solve(self, svms: list[BinarySVM], C: float) -> list[BinarySVM]:
+        cost = C / (float(self._gram.diagonal().mean()) or 1.0)
+        unsolved, steps_left = svms, self._max_steps
+        while unsolved and steps_left:
+            steps = min(steps_left, max(1, _WORK_PER_CALL // len(self._gram)))
+            thread_map(partial(BinarySVM.solve, cost=cost, max_steps=steps), unsolved)
+            unsolved = [svm for svm in unsolved if not svm.converged]
+            steps_left -= steps
+        return svms
 
 
-def cross_validate(gram: np.ndarray, label_indices: np.ndarray, max_steps: int, seed: int) -> float:
-    """The C whose SVMs classify held-out points best."""
-    folds = folds_of(label_indices, seed)
-    predicted = {C: np.empty_like(label_indices) for C in COSTS}
-    for fold in range(FOLDS):
-        held_out = folds == fold
-        svms = _one_vs_all(gram, label_indices, held_out)
-        for C in COSTS if held_out.any() else ():
-            _solve(svms, gram, C, max_steps)
-            predicted[C][held_out] = np.argmax([svm.scores()[held_out] for svm in svms], 0)
-    scored = folds >= 0
-    truth = label_indices[scored]
-    return best_cost({C: mean_class_accuracy(truth, predicted[C][scored]) for C in COSTS})
-
-
-def _one_vs_all(
-    gram: np.ndarray, label_indices: np.ndarray, held_out: np.ndarray
-) -> list[BinarySVM]:
-    classes = range(label_indices.max() + 1)
-    return [BinarySVM(gram, np.where(label_indices == k, 1, -1) * ~held_out) for k in classes]
-
-
-def _solve(svms: Sequence[BinarySVM], gram: np.ndarray, C: float, max_steps: int) -> None:
-    cost = C / (float(gram.diagonal().mean()) or 1.0)
-    while svms and max_steps:
-        steps = min(max_steps, max(1, _WORK_PER_CALL // len(gram)))
-        thread_map(partial(BinarySVM.solve, cost=cost, max_steps=steps), svms)
-        svms = [svm for svm in svms if not svm.converged]
-        max_steps -= steps
+def _scores(svms: Sequence[BinarySVM], points: np.ndarray) -> np.ndarray:
+    return np.stack([svm.scores(points) for svm in svms], 1)

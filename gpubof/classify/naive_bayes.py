@@ -2,20 +2,26 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 
 from gpubof.classify.base import StreamingClassifier
 from gpubof.classify.blocks import NOT_FINITE, KernelSpec, regroup
+from gpubof.classify.calibration import HeldOut
+from gpubof.classify.folds import ENOUGH, calibration_folds
+from gpubof.classify.labels import membership
 from gpubof.classify.normalise import Normalisation
 from gpubof.core import checks
 from gpubof.core.errors import UserError
 from gpubof.core.learnt import require_tensor
+from gpubof.core.ragged import upload
 from gpubof.encoding.base import VectorKind
 from gpubof.ops.gram.block import padded_table
 from gpubof.runtime.context import Context
 from gpubof.runtime.precision import full_precision
 
 _RAW = KernelSpec(Normalisation())
+_KEPT_ENTRIES = 1 << 24  # of the vectors that are kept for calibration
 
 
 class NaiveBayes(StreamingClassifier):
@@ -23,19 +29,23 @@ class NaiveBayes(StreamingClassifier):
 
     P(word | class) = (smoothing + its count in the class) / (smoothing·K + all counts in the class)
     for vectors of K entries, and a class's prior is its share of the training images.
-    Vectors with negative entries are refused.
+    Vectors with negative entries are refused. In a multi-label problem each class is set against
+    the images without it, and its score is the log of its posterior odds.
 
     Parameters
     ----------
     smoothing : float, default 1.0
         The count that is added to every word of every class. 1 is Laplace smoothing.
+    class_weight : {None, "balanced"}, default None
+        "balanced" weights the images so that all classes weigh the same, in counts and in priors.
 
     Attributes
     ----------
     weights_ : torch.Tensor
-        (classes, K) values of log P(word | class), less their mean over the classes.
+        (classes, K) values of log P(word | class), less their mean over the classes. If
+        multi-label, they are less log P(word | not the class).
     log_priors_ : torch.Tensor
-        (classes,) values of log P(class).
+        (classes,) values of log P(class), or if multi-label of its log odds.
 
     References
     ----------
@@ -50,14 +60,18 @@ class NaiveBayes(StreamingClassifier):
     ['dog']
     """
 
+    takes_multi_label = True
+
     weights_: torch.Tensor
     log_priors_: torch.Tensor
 
-    def __init__(self, smoothing: float = 1.0) -> None:
+    def __init__(self, smoothing: float = 1.0, class_weight: str | None = None) -> None:
         self.smoothing = smoothing
+        self.class_weight = class_weight
 
     def check(self) -> None:
         checks.between("smoothing", self.smoothing, 1e-30, 1e30)
+        checks.choice("class_weight", self.class_weight, [None, "balanced"])
 
     def check_problem(
         self, kind: VectorKind, count: int, length: int, device: torch.device
@@ -80,24 +94,60 @@ class NaiveBayes(StreamingClassifier):
         kind: VectorKind,
         context: Context,
     ) -> None:
-        counts = label_indices.new_zeros(
-            (len(self.classes_), self.n_features_in_), dtype=torch.float64
-        )
-        done = 0
+        targets, device = label_indices.cpu().numpy(), label_indices.device
+        enough = min(ENOUGH, max(1, _KEPT_ENTRIES // self.n_features_in_))
+        folds = calibration_folds(targets, context.seed, enough=enough)
+        points = np.sort(np.concatenate(folds)) if folds else np.arange(len(targets))[:enough]
+        shape = len(self.classes_) * targets.ndim, self.n_features_in_
+        counts, kept, done = torch.zeros(shape, dtype=torch.float64, device=device), [], 0
+        sizes = np.zeros(len(counts))
         for vectors in regroup(batches):
-            targets, done = label_indices[done : done + len(vectors)], done + len(vectors)
-            present = targets.unique()
+            groups = self._groups(targets[done : done + len(vectors)])
+            present = np.flatnonzero(groups.any(1))
             # A scatter-add would sum in an order that varies between runs on a GPU.
-            counts[present] += (present[:, None] == targets).float() @ vectors
+            counts[upload(present, device)] += upload(groups[present], device).float() @ vectors
+            rows = points[(done <= points) & (points < done + len(vectors))] - done
+            kept.append(vectors[upload(rows, device)].cpu())
+            sizes, done = sizes + groups.sum(1), done + len(vectors)
         if not counts.isfinite().all():
             raise UserError(NOT_FINITE)
-        counts += self.smoothing
-        likelihoods = counts.div_(counts.sum(1, keepdim=True)).log_()
+        self.weights_, self.log_priors_ = self._estimate(counts, sizes)
+
+        sample, counts = torch.cat(kept), counts.cpu()
+        scores = np.empty((len(points), len(self.classes_)), np.float32)
+        for fold in folds or [points]:  # where no point can be spared, none is taken out
+            rows, groups = np.searchsorted(points, fold), self._groups(targets[fold]) & bool(folds)
+            vectors = sample[rows]
+            others = (counts - torch.from_numpy(groups).float() @ vectors).clamp_(min=0)
+            weights, log_priors = self._estimate(others, sizes - groups.sum(1))
+            scores[rows] = torch.addmm(log_priors, vectors, weights.T).numpy()
+        self._calibrate(HeldOut(points, scores), targets)
+
+    def _groups(self, targets: np.ndarray) -> np.ndarray:
+        """A row for each class's members, and if multi-label, then one for its non-members."""
+        members = membership(targets, len(self.classes_)).T
+        return np.concatenate([members, ~members]) if self.multi_label_ else members
+
+    def _estimate(
+        self, counts: torch.Tensor, group_sizes: np.ndarray
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The weights and the log priors, from each group's counts and its number of images."""
+        # The first axis runs over the groups that compete: all classes, or a class and the rest.
+        rivals = 2 if self.multi_label_ else len(counts)
+        sizes = upload(group_sizes, counts.device).view(rivals, -1, 1)
+        counts = counts.view(rivals, -1, counts.shape[1])
+        if self.class_weight == "balanced":
+            counts, sizes = counts * (sizes.mean(0) / sizes), torch.ones_like(sizes)
+        counts = counts + self.smoothing
+        likelihoods = counts.div_(counts.sum(2, keepdim=True)).log_()
+        priors = (sizes / sizes.sum(0)).log()[..., 0]
+        if self.multi_label_:
+            return (likelihoods[0] - likelihoods[1]).float(), (priors[0] - priors[1]).float()
         # What all classes share cancels in the posterior, and would only cost precision.
-        self.weights_ = (likelihoods - likelihoods.mean(0)).float()
-        self.log_priors_ = (label_indices.bincount().double() / len(label_indices)).log().float()
+        return (likelihoods - likelihoods.mean(0))[:, 0].float(), priors[:, 0].float()
 
     def check_learnt(self) -> None:
+        super().check_learnt()
         classes = len(self.classes_)
         require_tensor("NaiveBayes.weights_", self.weights_, (classes, self.n_features_in_))
         require_tensor("NaiveBayes.log_priors_", self.log_priors_, (classes,))
@@ -105,4 +155,5 @@ class NaiveBayes(StreamingClassifier):
     def _scores(self, vectors: torch.Tensor, context: Context) -> torch.Tensor:
         table = self.prepared("table", lambda: padded_table(self.weights_.T))
         evidence = _RAW.block(vectors, context.backend).times(table, len(self.log_priors_))
-        return (evidence + self.log_priors_).log_softmax(1)
+        joint = evidence + self.log_priors_
+        return joint if self.multi_label_ else joint.log_softmax(1)

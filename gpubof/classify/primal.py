@@ -15,7 +15,9 @@ import numpy as np
 import torch
 
 from gpubof.classify.blocks import weighted_sums
-from gpubof.classify.costs import COSTS, USUAL_COST, best_cost, folds_of, mean_class_accuracy
+from gpubof.classify.calibration import HeldOut
+from gpubof.classify.costs import COSTS, USUAL_COST, best_cost, merit
+from gpubof.classify.folds import folds_of
 from gpubof.classify.scratch import Scratch
 from gpubof.core.ragged import indices_of, upload
 from gpubof.ops.gram.block import padded_table
@@ -28,6 +30,7 @@ Result = TypeVar("Result")
 # A class is solved when ½‖gradient‖², which bounds what is left to gain, is under this share of its
 # objective.
 TOLERANCE = 1e-3
+_ROUGH_TOLERANCE = 0.1  # which is close enough for a temperature
 _HISTORY = 8  # steps that L-BFGS remembers
 _GROUPS = 32  # blocks are summed in fixed groups, so that results do not depend on the threads
 _LENGTH_A_BLOCK = 1 << 13  # each group fills a table, so longer vectors get larger groups
@@ -128,44 +131,84 @@ class PrimalSolver:
     """The SVMs of all classes. Each call of `solve` starts from the last solution."""
 
     def __init__(
-        self, scratch: Scratch, length: int, label_indices: torch.Tensor, classes: int
+        self, scratch: Scratch, length: int, targets: torch.Tensor, classes: int, balanced: bool
     ) -> None:
-        self._matrix, self._label_indices = _DesignMatrix(scratch, length), label_indices
-        self._weights = label_indices.new_zeros((classes, length + 1), dtype=torch.float32)
-        self._scores = self._weights.new_zeros((classes, len(label_indices)))
-        self.unconverged = classes
+        """`targets` are label indices or a label matrix."""
+        self._matrix, self._targets = _DesignMatrix(scratch, length), targets
+        self._balanced = balanced
+        self._weights = targets.new_zeros((classes, length + 1), dtype=torch.float32)
+        self._scores = self._weights.new_zeros((classes, len(targets)))
+        self.unconverged, self._steps = classes, 0
 
     def solution(self) -> tuple[torch.Tensor, torch.Tensor]:
         """(classes, length) weights, and the biases."""
         return self._matrix.unscaled(self._weights)
 
-    def choose_cost(self, max_steps: int, seed: int) -> float:
-        """The C that does best on a held-out fifth. Higher ones are tried while they gain."""
-        truth = self._label_indices.cpu().numpy()
-        held_out, accuracies = folds_of(truth, seed) == 0, {}
+    def choose_cost(self, max_steps: int, seed: int) -> tuple[float, HeldOut]:
+        """The C that does best on a held-out fifth, and its scores there.
+
+        Higher ones are tried while they gain.
+        """
+        truth = self._targets.cpu().numpy()
+        held_out, merits = folds_of(truth, seed) == 0, {}
         for C in COSTS:
             self.solve(C, max_steps, held_out)
-            predicted = self._scores.argmax(0).cpu().numpy()
-            accuracies[C] = mean_class_accuracy(truth[held_out], predicted[held_out])
-            if (best := best_cost(accuracies)) == C:
+            merits[C] = merit(truth[held_out], self._scores_of(held_out))
+            if (best := best_cost(merits)) == C:
                 start = self._weights.clone(), self._scores.clone()
             if C >= USUAL_COST and best != C:
                 break
         self._weights, self._scores = start
-        return best
+        return best, self._scored(held_out)
 
-    def solve(self, C: float, max_steps: int, held_out: np.ndarray | None = None) -> None:
+    def held_out(self, C: float, seed: int) -> HeldOut:
+        """The scores of a held-out fifth, from rough SVMs that replace the solution."""
+        held_out = folds_of(self._targets.cpu().numpy(), seed) == 0
+        if held_out.any():
+            # The solution has learnt from these points, and a rough search would not forget them.
+            self._weights.zero_()
+            self._scores.zero_()
+            self.solve(C, max(1, self._steps * 2 // 3), held_out, _ROUGH_TOLERANCE)
+        return self._scored(held_out)
+
+    def solve(
+        self,
+        C: float,
+        max_steps: int,
+        held_out: np.ndarray | None = None,
+        tolerance: float = TOLERANCE,
+    ) -> None:
         """Minimise every class's objective, over the points that the mask does not hold out."""
         with self._matrix.between_passes():
-            self._descend(C, max_steps, held_out)
+            self._descend(C, max_steps, held_out, tolerance)
             self._scores = self._matrix.scores(self._weights)
 
-    def _descend(self, C: float, max_steps: int, held_out: np.ndarray | None) -> None:
+    def _scores_of(self, points: np.ndarray) -> np.ndarray:
+        return self._scores.cpu().numpy().T[points]
+
+    def _scored(self, held_out: np.ndarray) -> HeldOut:
+        """Where no point could be spared, the training points' own scores serve."""
+        points = np.flatnonzero(held_out) if held_out.any() else np.arange(len(held_out))
+        return HeldOut(points, self._scores_of(points))
+
+    def _signs(self, held_out: torch.Tensor) -> torch.Tensor:
+        """(classes, n) values of y·√weight, since a point's hinge is squared."""
+        targets, classes = self._targets, torch.arange(len(self._weights), device=held_out.device)
+        positive = targets.T.contiguous() if targets.ndim == 2 else classes[:, None] == targets
+        if not self._balanced:
+            return positive.float().mul_(2).sub_(1)
+        count, members = (~held_out).sum(), (positive & ~held_out).sum(1, keepdim=True)
+        above, below = ((count.float() / (2 * size)).sqrt() for size in (members, count - members))
+        return torch.where(positive, above, -below)
+
+    def _descend(
+        self, C: float, max_steps: int, held_out: np.ndarray | None, tolerance: float
+    ) -> None:
         active = torch.arange(len(self._weights), device=self._weights.device)
-        signs = (active[:, None] == self._label_indices).float().mul_(2).sub_(1)
-        weights, slacks = self._weights.clone(), 1 - signs * self._scores
-        if held_out is not None:
-            slacks.masked_fill_(upload(held_out, active.device), -torch.inf)
+        mask = np.zeros(self._matrix.count, bool) if held_out is None else held_out
+        signs = self._signs(left_out := upload(mask, active.device))
+        weights, slacks = self._weights.clone(), signs.abs().sub_(signs * self._scores)
+        slacks.masked_fill_(left_out, -torch.inf)
         history: deque[_Update] = deque(maxlen=_HISTORY)
         gradient = step = weights
         for done in range(max_steps + 1):
@@ -177,8 +220,8 @@ class PrimalSolver:
                 curvature = _dots(step, change)
                 history.append(_Update(step, change, curvature, _ratio(1.0, curvature)))
             objectives = _dots(weights[:, :-1], weights[:, :-1]) / 2 + C * _dots(hinges, hinges)
-            unsolved = indices_of((_dots(gradient, gradient) / 2 > TOLERANCE * objectives)[:, 0])
-            self.unconverged = len(unsolved)
+            unsolved = indices_of((_dots(gradient, gradient) / 2 > tolerance * objectives)[:, 0])
+            self.unconverged, self._steps = len(unsolved), done
             if not self.unconverged or done == max_steps:
                 break
             if self.unconverged < len(active):

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from gpubof.classify import dual, kernels, primal, support
+from gpubof.classify import kernels, primal, support
 from gpubof.classify.base import StreamingClassifier
 from gpubof.classify.blocks import KernelSpec, all_pair_sums, weighted_sums
 from gpubof.classify.costs import USUAL_COST
+from gpubof.classify.dual import DualSolver
 from gpubof.classify.normalise import NORMALISATIONS
 from gpubof.classify.scratch import require_room, spilled
 from gpubof.core import checks
@@ -68,6 +69,9 @@ class SVM(StreamingClassifier):
         The dual solver's limit for each class. A solver that reaches its limit warns.
     max_primal_steps : int, default 1000
         The primal solver's limit. Each step reads the vectors twice.
+    class_weight : {None, "balanced"}, default None
+        "balanced" weights each class's SVM as scikit-learn does a binary problem: C is multiplied
+        by n / 2m for a point on a side that has m of the n points.
 
     Attributes
     ----------
@@ -98,6 +102,8 @@ class SVM(StreamingClassifier):
     ['cat']
     """
 
+    takes_multi_label = True
+
     C_: float
     solver_: str
     normalise_: str
@@ -123,6 +129,7 @@ class SVM(StreamingClassifier):
         solver: str = "auto",
         max_steps: int = 1_000_000,
         max_primal_steps: int = 1000,
+        class_weight: str | None = None,
     ) -> None:
         self.kernel = kernel
         self.C = C
@@ -134,11 +141,13 @@ class SVM(StreamingClassifier):
         self.solver = solver
         self.max_steps = max_steps
         self.max_primal_steps = max_primal_steps
+        self.class_weight = class_weight
 
     def check(self) -> None:
         checks.choice("kernel", self.kernel, kernels.KERNELS)
         checks.choice("normalise", self.normalise, ["auto", *NORMALISATIONS])
         checks.choice("solver", self.solver, ["auto", "dual", "primal"])
+        checks.choice("class_weight", self.class_weight, [None, "balanced"])
         for key in ("C", "sigma", "rho"):
             checks.positive(key, getattr(self, key), also=["auto"])
         for key in ("max_steps", "max_primal_steps"):
@@ -171,6 +180,7 @@ class SVM(StreamingClassifier):
         require_memory(what, gram, _HOST, remedy)
 
     def check_learnt(self) -> None:
+        super().check_learnt()
         checks.choice("normalise_", self.normalise_, list(NORMALISATIONS))
         classes, length, spec = len(self.classes_), self.n_features_in_, self._spec
         require_tensor("SVM.biases_", self.biases_, (classes,))
@@ -259,11 +269,17 @@ class SVM(StreamingClassifier):
         length, classes, steps = self.n_features_in_, len(self.classes_), int(self.max_primal_steps)
         reserved = primal.memory_needed(len(label_indices), length, classes)
         with spilled(blocks, label_indices.device, reserved) as scratch:
-            solver = primal.PrimalSolver(scratch, length, label_indices, classes)
-            self.C_ = solver.choose_cost(steps, context.seed) if self.C == "auto" else float(self.C)
+            balanced = self.class_weight == "balanced"
+            solver = primal.PrimalSolver(scratch, length, label_indices, classes, balanced)
+            if self.C == "auto":
+                self.C_, held_out = solver.choose_cost(steps, context.seed)
+            else:
+                self.C_, held_out = float(self.C), None
             solver.solve(self.C_, steps)
-        self.weights_, self.biases_ = solver.solution()
-        return solver.unconverged
+            (self.weights_, self.biases_), unconverged = solver.solution(), solver.unconverged
+            held_out = held_out or solver.held_out(self.C_, context.seed)
+        self._calibrate(held_out, label_indices.cpu().numpy())
+        return unconverged
 
     def _learn_dual(
         self, blocks: list[Block], label_indices: torch.Tensor, context: Context
@@ -271,12 +287,12 @@ class SVM(StreamingClassifier):
         device, targets = label_indices.device, label_indices.cpu().numpy()
         if self.kernel in kernels.DECAYING and self._spec.term == PRODUCT:
             self._centre(blocks, device)
-        (gram, own_sums), steps = self._gram_matrix(blocks, device, context), int(self.max_steps)
-        if self.C == "auto":
-            self.C_ = dual.cross_validate(gram, targets, steps, context.seed)
-        else:
-            self.C_ = float(self.C)
-        svms = dual.train(gram, targets, self.C_, steps)
+        gram, own_sums = self._gram_matrix(blocks, device, context)
+        balanced = self.class_weight == "balanced"
+        solver = DualSolver(gram, targets, len(self.classes_), balanced, int(self.max_steps))
+        self.C_ = solver.choose_cost(context.seed) if self.C == "auto" else float(self.C)
+        svms = solver.train(self.C_)
+        self._calibrate(solver.held_out(self.C_, svms, context.seed), targets)
         coefficients = np.stack([svm.coefficients for svm in svms], 1, dtype=np.float32)
         self.biases_ = upload(np.array([svm.bias for svm in svms], np.float32), device)
         if self.kernel == "linear":

@@ -19,8 +19,9 @@ from vectors import hellinger, histograms, l1, l2, power, signed
 import gpubof
 from gpubof import SVM, BadSetting, Context, NaiveBayes, ResultWarning, UserError, VectorKind
 from gpubof.classify import blocks, dual
-from gpubof.classify.costs import COSTS, folds_of
+from gpubof.classify.costs import COSTS
 from gpubof.classify.dual import BinarySVM
+from gpubof.classify.folds import folds_of
 from gpubof.core.model_file import read_stage, write_stage
 from gpubof.runtime.devices import PerDevice
 

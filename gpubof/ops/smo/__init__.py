@@ -17,6 +17,7 @@ def optimise_dual(
     coefficients: np.ndarray,
     gradient: np.ndarray,
     max_steps: int,
+    tolerance: float = TOLERANCE,
 ) -> tuple[bool, float]:
     """Improve one binary SVM's coefficients, in place.
 
@@ -28,13 +29,15 @@ def optimise_dual(
     gram : numpy.ndarray
         K, as float32 of shape (n, n).
     bounds : numpy.ndarray
-        C·y, as float64 of shape (n,). A point whose bound is 0 takes no part.
+        C·y, as float64 of shape (n,). C may differ between points, and 0 leaves one out.
     coefficients : numpy.ndarray
         A feasible β to start from, as float64 of shape (n,). Updated in place.
     gradient : numpy.ndarray
         y − Kβ, as float32 of shape (n,). Updated in place.
     max_steps : int
         The most pairs of coefficients to update.
+    tolerance : float, default 0.001
+        The largest violation of the optimality conditions that counts as converged.
 
     Returns
     -------
@@ -56,4 +59,4 @@ def optimise_dual(
     """
     from gpubof.ops.smo.cpu import optimise_dual
 
-    return optimise_dual(gram, bounds, coefficients, gradient, max_steps)
+    return optimise_dual(gram, bounds, coefficients, gradient, max_steps, tolerance)

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpubof.ops.common.cpu_tiles import round_up
 from gpubof.ops.common.simd import LANES, inlined, kernel, load, maximum, splat, store, where
-from gpubof.ops.smo import TOLERANCE
 
 _BARRED = np.float32(1e30)  # subtracted from a point's slope so that it is never chosen
 
@@ -17,11 +16,12 @@ def optimise_dual(
     coefficients: np.ndarray,
     gradient: np.ndarray,
     max_steps: int,
+    tolerance: float,
 ) -> tuple[bool, float]:
     padded = np.zeros(round_up(len(gradient), LANES), np.float32)
     padded[: len(gradient)] = gradient
     low, high = np.minimum(bounds, 0), np.maximum(bounds, 0)
-    converged, bias = _optimise(gram, low, high, coefficients, padded, max_steps)
+    converged, bias = _optimise(gram, low, high, coefficients, padded, max_steps, tolerance)
     gradient[:] = padded[: len(gradient)]
     return converged, bias
 
@@ -39,7 +39,7 @@ def _argmax(values: Any, positions: Any, scratch: Any, indices: Any) -> tuple[fl
 
 @kernel
 def _optimise(
-    gram: Any, low: Any, high: Any, beta: Any, gradient: Any, max_steps: int
+    gram: Any, low: Any, high: Any, beta: Any, gradient: Any, max_steps: int, tolerance: float
 ) -> tuple[bool, float]:
     count, padded = len(beta), len(gradient)
     diagonal = np.zeros(padded, np.float32)
@@ -64,7 +64,7 @@ def _optimise(
             lowest = maximum(splat(0.0) - slope - load(cannot_fall, at), lowest)
         top, i = _argmax(best, positions, scratch, indices)
         bottom = -_argmax(lowest, positions, scratch, indices)[0]
-        if top - bottom < TOLERANCE or steps == max_steps:
+        if top - bottom < tolerance or steps == max_steps:
             break
 
         # Its partner is the one whose fall would gain most.
@@ -95,4 +95,4 @@ def _optimise(
         if low[t] < beta[t] < high[t]:
             total, free = total + gradient[t], free + 1
     bias = total / free if free else (max(top, -1e9) + min(bottom, 1e9)) / 2
-    return top - bottom < TOLERANCE, bias
+    return top - bottom < tolerance, bias
