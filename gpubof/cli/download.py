@@ -7,6 +7,7 @@ from gpubof.cli.settings import build_data, compose
 
 
 def main(arguments: list[str]) -> int:
+    """Fetch a named data set, print its folder, and return the exit status."""
     parser = argparse.ArgumentParser(
         "gpubof download",
         description="Fetch a named data set into the cache, and print its folder.",

@@ -10,7 +10,8 @@ import pytest
 from support import SMALL, command, refusal, rows_of, run
 
 from gpubof import UserError
-from gpubof.data.sources.folders import Item, scan
+from gpubof.data.sources.folders import Item
+from gpubof.data.sources.layouts import scan
 from gpubof.data.sources.manifest import COLUMNS, read_manifest
 from gpubof.data.sources.split import Protocol
 from gpubof.runtime.files import write_csv
@@ -123,27 +124,6 @@ def test_a_folder_with_its_own_split(folder, tmp_path):
     assert run(tmp_path / "out", root)["data"]["scored"] == "val"
 
 
-@pytest.mark.parametrize(
-    ("folders", "expected"),
-    [
-        (
-            "training_set/a training_set/b test_set/a",
-            {("a", "train"), ("b", "train"), ("a", "test")},
-        ),
-        ("seg_train/a Val2017/a", {("a", "train"), ("a", "val")}),
-        ("train/a train/b", {("a", "train"), ("b", "train")}),
-        ("bus train/steam train/diesel", {("bus", None), ("train", None)}),
-        ("test_tube/x train_station/y", {("test_tube", None), ("train_station", None)}),
-        ("a b outputs/day/run outputs/day/run/.hydra", {("a", None), ("b", None)}),
-    ],
-)
-def test_parts_are_told_from_classes(tmp_path, folders, expected):
-    for name in folders.split():
-        (tmp_path / name).mkdir(parents=True)
-        (tmp_path / name / "0.png").touch()
-    assert {item[1:] for item in scan(tmp_path)} == expected
-
-
 def test_training_images_never_stand_in_for_an_unreadable_test_folder(folder, tmp_path):
     shutil.copytree(folder, tmp_path / "data/train")
     (tmp_path / "data/test/bars").mkdir(parents=True)
@@ -251,6 +231,7 @@ class TestSplitFile:
             ),
             clean.replace("\n", "\n,,\n\n"),
             clean.replace("/", "\\"),
+            clean.replace("part", "set"),
             clean.replace("bars/", "./bars/"),
             'n,part,path,label,\n1,train,"bars/0.png",bars,\n2,test,blobs/1.png,"blöbs",',
         ],
@@ -266,7 +247,7 @@ class TestSplitFile:
         for item in items:
             (tmp_path / item.label).mkdir()
             (tmp_path / item.path).touch()
-        write_csv(tmp_path / "split.csv", COLUMNS, items)
+        write_csv(tmp_path / "split.csv", COLUMNS, (item[:3] for item in items))
         assert read_manifest(tmp_path / "split.csv", tmp_path) == items
 
     @pytest.mark.parametrize(
@@ -274,7 +255,6 @@ class TestSplitFile:
         [
             (clean.encode("utf-16"), "not UTF-8"),
             (clean.encode("cp1252"), "not UTF-8"),
-            (clean.replace("part", "set").encode(), "no header row"),
             (clean.replace("test", "tset").encode(), "line 3: the part is 'tset'"),
             (clean.replace("1.png", "9.png").encode(), r"line 3: .*9\.png does not exist"),
             ((clean + "./bars/0.png,bars,test").encode(), "line 4: .*already listed"),

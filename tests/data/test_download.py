@@ -6,6 +6,7 @@ import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -27,16 +28,18 @@ def caltech_like(folder, extra=None):
 @pytest.fixture
 def server(folder, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    state = SimpleNamespace(body=caltech_like(folder), fault=None, requests=0)
+    state = SimpleNamespace(body=caltech_like(folder), fault=None, faults=3, requests=0)
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.requests += 1
-            self.send_response(403 if state.fault == "refused" else 200)
+            fault = state.fault if state.requests <= state.faults else None
+            self.send_response(403 if fault == "refused" else 200)
             self.send_header("Content-Length", len(state.body))
             self.end_headers()
             damaged = {"cut off": state.body[:999], "corrupt": state.body[::-1], "refused": b""}
-            self.wfile.write(damaged.get(state.fault, state.body))
+            self.wfile.write(damaged.get(fault, state.body))
 
         def log_message(self, *arguments):
             pass
@@ -67,8 +70,15 @@ def test_a_failed_download_leaves_nothing(server, tmp_path, fault):
     message = refusal(tmp_path / "out", "data=caltech101", *server.settings())
     assert "data=caltech101 data.root=DIR" in message
     assert {path.suffix for path in (tmp_path / "cache/data").rglob("*")} <= {".lock"}
-    server.fault = None
-    assert run(tmp_path / "out", "data=caltech101", *server.settings())["images"]["train"] == 15
+    assert server.requests == 3
+    assert command("download", "caltech101", *server.settings()).returncode == 0
+
+
+@pytest.mark.parametrize("fault", ["cut off", "corrupt", "refused"])
+def test_a_passing_fault_is_retried(server, fault):
+    server.fault, server.faults = fault, 2
+    done = command("download", "caltech101", *server.settings())
+    assert len(list(Path(done.stdout.strip()).glob("*/*.png"))) == 24
 
 
 def test_an_archive_cannot_write_outside_its_folder(server, folder, tmp_path):

@@ -40,6 +40,7 @@ def _draw(layout: str, rng: np.random.Generator) -> np.ndarray:
 
 
 def write_demo(root: Path) -> Path:
+    """Draw the demo's class folders under `root`, the same each time, and return `root`."""
     rng = np.random.default_rng(0)
     for label, layout in _LAYOUTS.items():
         (root / label).mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,7 @@ from gpubof.core.errors import UserError
 from gpubof.runtime.files import cache_folder
 
 log = logging.getLogger("gpubof")
+_RETRIES = 2  # after a failed transfer or a wrong checksum, with a pause of a second or two
 
 
 def download(name: str, url: str, md5: str, folder: str) -> Path:
@@ -24,28 +25,29 @@ def download(name: str, url: str, md5: str, folder: str) -> Path:
     home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{home}.lock"):
         if not home.is_dir():
-            workshop = Path(f"{home}.part")
-            shutil.rmtree(workshop, ignore_errors=True)
+            drafts = Path(f"{home}.part")
+            shutil.rmtree(drafts, ignore_errors=True)
             try:
-                _fetch(url, md5, folder, workshop).rename(home)
+                _fetch(url, md5, folder, drafts).rename(home)
             except (OSError, ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
                 raise UserError(
                     f"could not download {name} from {url}: {error}\n"
                     f"To use a local copy, pass data={name} data.root=DIR (the folder of classes)."
                 ) from None
             finally:
-                shutil.rmtree(workshop, ignore_errors=True)
+                shutil.rmtree(drafts, ignore_errors=True)
     return home
 
 
-def _fetch(url: str, md5: str, folder: str, workshop: Path) -> Path:
+def _fetch(url: str, md5: str, folder: str, drafts: Path) -> Path:
     import pooch
 
     log.info("downloading %s", url)
     pooch.get_logger().setLevel(logging.WARNING)
     name = Path(urlsplit(url).path).name
-    archive = pooch.retrieve(url, f"md5:{md5}", name, workshop, progressbar=sys.stderr.isatty())
-    contents = workshop / "contents"
+    source = pooch.Pooch(drafts, "", {name: f"md5:{md5}"}, {name: url}, retry_if_failed=_RETRIES)
+    archive = source.fetch(name, progressbar=sys.stderr.isatty())
+    contents = drafts / "contents"
     _unpack(Path(archive), contents)
     for inner in list(contents.glob(f"*/{folder}.tar*")):  # Caltech-101 is a tar inside a zip
         _unpack(inner, contents)

@@ -1,89 +1,170 @@
-"""Reading a split file: a CSV with the columns path, label and part."""
+"""Labelled pictures from a table, which is `data.labels` or `split.file`."""
 
-import csv
-import os
+import logging
+import posixpath
 import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from gpubof.core.errors import UserError
-from gpubof.data.sources.folders import PART_NAMES, Item
+from gpubof.data.decoders.read import PICTURE_SUFFIXES
+from gpubof.data.sources.folders import Item
+from gpubof.data.sources.lookup import FileLookup
+from gpubof.data.sources.names import PART_NAMES, Classes, choose_classes, composed, listed, note
+from gpubof.data.sources.tables import Columns, Row, Table
 from gpubof.runtime.files import from_cell, open_csv
 
-COLUMNS = ("path", "label", "part")
-_DELIMITERS = ",;\t|"
-_NOT_UTF_8 = re.compile("[\udc80-\udcff]")  # how Python spells a byte that it cannot decode
+log = logging.getLogger("gpubof")
+
+COLUMNS = ("path", "label", "part")  # of a run's split.csv
+_FIND_ALL = Columns()
+_NOT_UTF_8 = re.compile("[\0\udc80-\udcff]")  # the range is Python's spelling of undecodable bytes
+_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-"}
+_AS_THEY_ARE = "To take the labels as they are, name the classes in data.classes"
 
 
-def read_manifest(file: Path, root: Path) -> list[Item]:
-    """Relative paths start at `root`. Rows above the header and empty rows are passed over.
+def read_manifest(
+    file: Path,
+    root: Path,
+    classes: Classes = None,
+    suffixes: frozenset[str] = PICTURE_SUFFIXES,
+    columns: Columns = _FIND_ALL,
+) -> list[Item]:
+    """The pictures that a table lists.
 
-    Bytes that are not UTF-8 are accepted where they spell the name of a file on the disk.
+    Parameters
+    ----------
+    file : Path
+        A UTF-8 CSV file. Other bytes are accepted where they spell the name of a file on the disk.
+    root : Path
+        Where its relative paths start.
+    classes : sequence of str, optional
+        The classes to keep. Without it, labels that look like slips or like lists are refused.
+    suffixes : frozenset of str
+        Those that an id without a suffix may have.
+    columns : Columns
+        The columns that the user has chosen. The others are found by their headers and contents.
     """
     with open_csv(file) as stream:
         lines = stream.readlines()
     try:
-        return _items(lines, file, root)
+        table = Table.parse(lines, file, FileLookup(root, suffixes))
+        indices = table.columns(columns)
+        items = _items(table, table.rows(indices))
     except UserError as error:
         if any(map(_NOT_UTF_8.search, lines)):
             raise UserError(
                 f"{error}. The file is not UTF-8 text: save it as 'CSV UTF-8'"
             ) from None
         raise
+    roles = zip(Columns._fields, indices, strict=True)
+    used = (f"{role} from column {table.title(at)}" for role, at in roles if at is not None)
+    log.info("%s: %s", file, ", ".join(used))
+    labels = choose_classes((item.label for item in items), classes, file)
+    if classes is None:
+        _check_labels(items, file, tags=table.key(indices[1]) == "tags")
+    return [item._replace(label=labels[item.label]) for item in items if item.label in labels]
 
 
-def _items(lines: list[str], file: Path, root: Path) -> list[Item]:
-    start, delimiter, places = _find_header(lines, file)
-    rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
-    items: dict[str, Item] = {}
-    try:
-        for row in rows:
-            if any(_runs_on(cell, delimiter, root) for cell in row):
-                raise UserError("a cell runs over several rows: look for a stray quotation mark")
-            if any(cell.strip() for cell in row):
-                item = _item([row[place] if place < len(row) else "" for place in places], root)
-                if (earlier := items.setdefault(item.path, item)) != item:
-                    raise UserError(
-                        f"{item.path} is already listed as {earlier.label}, {earlier.part}"
-                    )
-    except csv.Error as error:
-        raise UserError(
-            f"{file} is not valid CSV ({error}): look for a stray quotation mark"
-        ) from None
-    except UserError as error:
-        raise UserError(f"{file}, line {start + 1 + rows.line_num}: {error}") from None
-    if not items:
-        raise UserError(f"{file} lists 0 images")
-    return list(items.values())
+def _items(table: Table, rows: Iterator[Row]) -> dict[Item, int]:
+    """Each picture once, with the number of its line."""
+    items: dict[str, tuple[Item, int]] = {}
+    for row in rows:
+        try:
+            item = _item(row, table.files)
+            earlier, line = items.setdefault(item.path, (item, row.line))
+            if earlier._replace(label=item.label) != item or not _same(earlier.label, item.label):
+                raise UserError(
+                    f"{item.path} is already listed on line {line}, as "
+                    f"{', '.join(filter(None, earlier[1:]))}. A picture takes one label and one row"
+                )
+        except UserError as error:
+            raise UserError(f"{table.file}, line {row.line}: {error}") from None
+    return dict(items.values())
 
 
-def _find_header(lines: list[str], file: Path) -> tuple[int, str, list[int]]:
-    for number, line in enumerate(lines[:100]):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line[:4096]], delimiter=delimiter, skipinitialspace=True), [])
-            names = [cell.strip().lower() for cell in cells]
-            if all(names.count(column) == 1 for column in COLUMNS):
-                return number, delimiter, [names.index(column) for column in COLUMNS]
-    raise UserError(f"{file} has no header row with the columns {', '.join(COLUMNS)}, once each")
+def _same(one: str, other: str) -> bool:
+    return composed(one) == composed(other)
 
 
-def _runs_on(cell: str, delimiter: str, root: Path) -> bool:
-    several = delimiter in cell and len(cell.strip().splitlines()) > 1
-    return several and not os.path.exists(root / from_cell(cell))
-
-
-def _item(cells: list[str], root: Path) -> Item:
-    """Names may really begin or end with a space, so a cell is first tried just as it is."""
-    path, label, part = (from_cell(cell.strip()) for cell in cells)
-    exact_path, exact_label = from_cell(cells[0]), from_cell(cells[1])
-    if exact_label in exact_path.split("/"):
-        label = exact_label
+def _item(row: Row, files: FileLookup) -> Item:
+    label, part = from_cell(row.label.strip()), None
+    if from_cell(row.label) in from_cell(row.path).split("/"):
+        label = from_cell(row.label)  # a folder's name, which may have odd bytes or outer spaces
     elif _NOT_UTF_8.search(label):
         raise UserError(f"the label {label!r} cannot be read")
-    if not (path and label):
-        raise UserError("the path or the label is empty")
-    if part.lower() not in PART_NAMES:
-        raise UserError(f"the part is {part!r}, not train, test or val")
-    for spelling in (exact_path, path, path.replace("\\", "/")):
-        if os.path.isfile(os.path.join(root, spelling)):
-            return Item(Path(spelling).as_posix(), label, PART_NAMES[part.lower()])
-    raise UserError(f"{root / path} does not exist (relative paths start at data.root)")
+    if not (row.path.strip() and label):
+        raise UserError(f"the {'path' if label else 'label'} is empty. Fill it, or delete the row")
+    if row.part is not None and not (part := PART_NAMES.get(row.part.strip().lower())):
+        raise UserError(
+            f"the part is {row.part.strip()!r}, not train, test or val. "
+            "If that column is no split, use data.part_column=false"
+        )
+    if not (paths := files.find(row.path)):
+        raise UserError(
+            f"{files.root / from_cell(row.path.strip())} does not exist "
+            "(relative paths start at data.root)"
+        )
+    for folder in (label, row.part or "") if len(paths) > 1 else ():
+        paths = [path for path in paths if folder.strip() in path.split("/")[:-1]] or paths
+    if len(paths) > 1:
+        raise UserError(
+            f"{row.path.strip()} may be any of {listed(paths)}. "
+            "Give the whole name in the table, or the pictures' own folder as data.root"
+        )
+    return Item(paths[0], label, part, composed((row.group or "").strip()) or None)
+
+
+def _check_labels(items: dict[Item, int], file: Path, tags: bool) -> None:
+    """Refuse labels that would become classes by mistake. A folder's name is never a mistake."""
+    lines: dict[str, int] = {}
+    typed = set()
+    for item, line in items.items():
+        lines.setdefault(label := composed(item.label), line)
+        if label not in composed(posixpath.dirname(item.path)).split("/"):
+            typed.add(label)
+    spellings: dict[str, str] = {}
+    for label, line in lines.items():
+        plain = re.sub(r"^(\d+)\.0$", r"\1", " ".join(label.casefold().split()))
+        first = spellings.setdefault(plain, label)
+        if first != label and typed & {first, label}:
+            raise UserError(
+                f"{file} has the label {first!r} on line {lines[first]} and {label!r} on line "
+                f"{line}. Spell them alike if they are one class. {_AS_THEY_ARE}"
+            )
+    for label in _lists_among(lines, tags):
+        if label in typed:
+            raise UserError(
+                f"{file}, line {lines[label]}: {label!r} looks like several labels, and a picture "
+                f"takes one. Multi-label tables are not supported. {_AS_THEY_ARE}"
+            )
+    for label in sorted(typed):
+        if label.lower() in _MISSING:
+            note(
+                f"{file}, line {lines[label]}: {label} is taken as a class, not as a missing label"
+            )
+
+
+def _lists_among(labels: Collection[str], tags: bool) -> Iterator[str]:
+    """The labels that are made of other labels. `tags` says that spaces separate them."""
+    for separator in "|;, +/&":
+        pieces = {
+            label: [piece.strip("[](){}'\" ") for piece in label.split(separator) if piece.strip()]
+            for label in labels
+        }
+        alone = {own[0] for own in pieces.values() if len(own) == 1}
+        uses = Counter(piece for own in pieces.values() for piece in set(own))
+        places = defaultdict(set)
+        for own in pieces.values():
+            for place, piece in enumerate(own):
+                places[piece].add(place)
+        for label, own in pieces.items():
+            if separator in "|;" or (tags and separator == " "):
+                is_list = any(uses[piece] > 1 for piece in own)
+            elif separator == ",":  # `apple, red` and `apple, green` are ordinary names
+                is_list = any(piece in alone or len(places[piece]) > 1 for piece in own)
+            else:  # and so is `sea lion` beside `lion`
+                is_list = alone.issuperset(own)
+            if is_list and len(set(own)) > 1:
+                yield label
