@@ -11,6 +11,11 @@ data:
   name: folder
   root: null  # a folder of class folders; without one, the demo or the named data set's download
   classes: null  # a list of names; null: all
+  labels: null  # a CSV of file names and labels; null: the folders' names are the labels
+  path_column: null  # a header of that CSV or a number from 1; null: found from the table
+  label_column: null
+  part_column: null  # train, test or val; false: there is none
+  group_column: null  # pictures that stay on one side of the split; false: there is none
   max_side: 300  # longer images are shrunk to this; null: as they are
   bands: null  # one band to read as grey or three as RGB, from 0; null: the file's own colours
 

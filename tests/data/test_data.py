@@ -43,6 +43,7 @@ def test_litter_and_awkward_names_change_nothing(copy, tidy, tmp_path):
     assert outcome(tmp_path / "résultats (1)", f"data.root={messy}") == tidy
 
 
+@pytest.mark.slow
 def test_home_and_relative_roots(copy, tidy, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
@@ -64,6 +65,7 @@ def test_subfolders_and_links_belong_to_their_class(copy, tmp_path):
 
 
 @pytest.mark.parametrize("split", [[], ["split.train=3", "split.test=2"]], ids=["all", "capped"])
+@pytest.mark.slow
 def test_unreadable_files_leave_the_tidy_result(folder, copy, tmp_path, split):
     whole = (copy / "bars/0.png").read_bytes()
     broken = {
@@ -108,6 +110,7 @@ def test_a_copy_of_a_training_image_is_not_scored(copy, tidy, tmp_path):
     assert any(test in text and train in text for text in result["warnings"])
 
 
+@pytest.mark.slow
 def test_a_folder_with_its_own_split(folder, tmp_path):
     for file in folder.glob("*/*.png"):
         part = {"0": "test", "1": "test", "2": "val"}.get(file.stem, "train")
@@ -124,6 +127,7 @@ def test_a_folder_with_its_own_split(folder, tmp_path):
     assert run(tmp_path / "out", root)["data"]["scored"] == "val"
 
 
+@pytest.mark.slow
 def test_training_images_never_stand_in_for_an_unreadable_test_folder(folder, tmp_path):
     shutil.copytree(folder, tmp_path / "data/train")
     (tmp_path / "data/test/bars").mkdir(parents=True)
@@ -164,6 +168,7 @@ def test_names_stay_text_in_every_csv(copy, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_names_that_are_not_utf_8_come_back_through_the_split_file(copy, tmp_path):
     cafe = os.fsdecode("café".encode("latin-1"))
     (copy / "blobs/0.png").rename(copy / f"blobs/{cafe}.png")
@@ -176,6 +181,7 @@ def test_names_that_are_not_utf_8_come_back_through_the_split_file(copy, tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_a_root_whose_name_is_not_utf_8_is_logged(copy, tmp_path):
     root = copy.rename(tmp_path / os.fsdecode(b"caf\xe9"))
     done = command(f"data.root={root}", f"hydra.run.dir={tmp_path}/out", *SMALL)

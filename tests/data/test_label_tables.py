@@ -46,6 +46,7 @@ def labelled(*labels, header="filename,label"):
         "Bild\tTier / 0.jpg\tcat / 1.jpg\tsea lion / 2.jpg\tcat",
         "Tiere, 2024 /  / Nr;Tier / 0;cat / 1;sea lion / 2;cat",
         "0.jpg,cat / 1.jpg,sea lion / 2.jpg,cat",
+        "Bild,Tier,Remarks / 0.jpg,cat,old / 1.jpg,sea lion, / 2.jpg,cat,",
         "cat,0 / sea lion,1 / cat,2",
         '0.jpg cat / 1.jpg "sea lion" / 2.jpg cat',
         "0,1 / 0.jpg,cat / 1.jpg,sea lion / 2.jpg,cat",
@@ -113,6 +114,11 @@ def test_bare_names_are_found_in_subfolders(read):
     ("text", "message"),
     [
         (labelled("Ant", "bee", "ant"), "'Ant' on line 2 and 'ant' on line 4"),
+        (labelled("cat.", "b", "cat"), "Spell them alike"),
+        (labelled("cat\u200b", "b", "cat"), "Spell them alike"),
+        ("id,image_id,label / 0,1,a / 1,0,b / 2,9,a", "id, image_id.*data.path_column"),
+        ("file,x,y,kind / 0.jpg,1,2,a / 1.jpg,1,2,b", "data.label_column"),
+        ("file,label / 0.jpg,a / total", "line 3 has only one cell"),
         (labelled("1", "2", "1.0"), "Spell them alike"),
         (labelled("a b", "c", "a  b"), "Spell them alike"),
         (labelled("a", "c", "a|b"), r"line 4: 'a\|b' looks like several"),
@@ -157,6 +163,8 @@ def test_an_id_never_takes_another_picture(read, files, message):
 def test_named_classes_are_taken_as_they_are(read):
     items = read(labelled("A", "a", "A|a"), classes=["A", "a"])
     assert items == [Item("0.jpg", "A"), Item("1.jpg", "a")]
+    with pytest.warns(ResultWarning, match="similar labels .*: A$"):
+        assert read(labelled("A", "a"), classes=["a"]) == [Item("1.jpg", "a")]
 
 
 def test_folders_that_differ_in_case_stay_apart(read):
@@ -178,7 +186,7 @@ def test_keys_choose_columns_and_paths_are_typed_as_they_are(tmp_path):
         (tmp_path / name).touch()
     keys = ["data.path_column=b", "data.label_column=Größe (cm)", "data.part_column=false"]
     keys += [f"data.labels={table}", "data.group_column=1"]
-    data = build_data(compose([f"++{key}" for key in keys]))
+    data = build_data(compose(keys))
     with pytest.warns(ResultWarning, match="x.png"):
         items = data.items(data.locate(None, tmp_path / "unused"), None, PICTURES)
     assert items == [Item("y.png", "1.10", None, "x.png")]
@@ -189,13 +197,13 @@ def test_a_table_gives_the_result_of_its_folders(folder, tmp_path):
     table = tmp_path / "labels.csv"
     table.write_text("\n".join(["id,label", *rows]))
     run(tmp_path / "a", f"data.root={folder}", "split.train=4")
-    run(tmp_path / "b", f"data.root={folder}", "split.train=4", f"++data.labels={table}")
+    run(tmp_path / "b", f"data.root={folder}", "split.train=4", f"data.labels={table}")
     for name in ("split.csv", "predictions.csv"):
         assert rows_of(tmp_path / "a" / name) == rows_of(tmp_path / "b" / name)
     shutil.copy(table, split := tmp_path / "split.csv")
     settings = [tmp_path / "c", f"data.root={folder}", f"split.file={split}"]
     assert "no column that says train" in refusal(*settings)
-    assert "both give labels" in refusal(*settings, f"++data.labels={table}")
+    assert "both give labels" in refusal(*settings, f"data.labels={table}")
 
 
 class TestGroups:

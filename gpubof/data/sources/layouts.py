@@ -106,7 +106,14 @@ def _parts(folders: Sequence[Folder], named: set[str], strict: bool) -> dict[Fol
     # Such as `cars_train` and `cars_test`, but not `train_station` and `test_tube`.
     paired = not {_subject(f.name) for f in training}.isdisjoint(_subject(f.name) for f in scored)
     others = [f for f in folders if f not in training and not _means(f.name, _NEVER_CLASSES)]
-    return parts if shared or paired or (trained and not others) else {}
+    alone = not others or any(_names_a_set(folder, others) for folder in training)
+    return parts if shared or paired or (trained and alone) else {}
+
+
+def _names_a_set(folder: Folder, others: Sequence[Folder]) -> bool:
+    """True for `training_set`, but not for `train`, or for `train_images` beside `bus_images`."""
+    rest = re.sub(r"train(ing)?|[\W\d_]", "", folder.name.lower())
+    return not _subject(folder.name) and not any(rest in other.name.lower() for other in others)
 
 
 def _split_classes(parts: dict[Folder, str]) -> Iterator[ClassFolder]:
@@ -160,7 +167,7 @@ def _classes_in(
             note(f"{one.path} holds a run's files and other pictures, and is taken as a class")
         if named or not _part_named(one.name) or not (held := _class_names(one)):
             continue
-        if len(held & names) > 1 or (not part and _means(one.name, _SCORED)):
+        if len(held & names) > 1 or (not part and _is_no_class(one, inner)):
             raise UserError(
                 f"{one.path} is named like a part of a split, but is not beside a training "
                 f"folder of classes. Arrange {folder.path} as train/<class>/ and test/<class>/, "
@@ -176,13 +183,21 @@ def _classes_in(
 
 def _left_out(folder: Folder, siblings: Sequence[Folder], named: set[str]) -> bool:
     """A folder such as `test` among classes holds unlabelled pictures, unless the user says so."""
-    name = folder.name.lower()
-    # `valid` beside `invalid` is a class, and so are `test1` and `test2`.
-    opposed = name == "valid" and any(name in f.name.lower() for f in siblings if f != folder)
-    if named or opposed or re.search(r"\d", name) or not _means(name, _NEVER_CLASSES):
+    if named or not _is_no_class(folder, siblings):
         return False
     _note_unlabelled(folder, ". If it is a class, name all the classes in data.classes")
     return True
+
+
+def _is_no_class(folder: Folder, siblings: Sequence[Folder]) -> bool:
+    """True for `test` or `val`, but not for `valid` beside `invalid` or `test1` beside `test2`."""
+    if not _means(folder.name, _NEVER_CLASSES):
+        return False
+    others = [other.name.lower() for other in siblings if other != folder]
+    if folder.name.lower() == "valid":
+        return not any("valid" in other for other in others)
+    series = re.sub(r"\d+", "0", folder.name.lower())
+    return not any(re.sub(r"\d+", "0", other) == series for other in others)
 
 
 def _words(name: str) -> list[str]:

@@ -3,6 +3,7 @@
 import logging
 import posixpath
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -64,6 +65,10 @@ def read_manifest(
     labels = choose_classes((item.label for item in items), classes, file)
     if classes is None:
         _check_labels(items, file, tags=table.key(indices[1]) == "tags")
+    else:
+        chosen, others = set(map(_plain, labels)), {item.label for item in items} - labels.keys()
+        if alike := sorted(label for label in others if _plain(label) in chosen):
+            note(f"data.classes leaves out these similar labels of {file}: {listed(alike)}")
     return [item._replace(label=labels[item.label]) for item in items if item.label in labels]
 
 
@@ -126,8 +131,7 @@ def _check_labels(items: dict[Item, int], file: Path, tags: bool) -> None:
             typed.add(label)
     spellings: dict[str, str] = {}
     for label, line in lines.items():
-        plain = re.sub(r"^(\d+)\.0$", r"\1", " ".join(label.casefold().split()))
-        first = spellings.setdefault(plain, label)
+        first = spellings.setdefault(_plain(label), label)
         if first != label and typed & {first, label}:
             raise UserError(
                 f"{file} has the label {first!r} on line {lines[first]} and {label!r} on line "
@@ -144,6 +148,13 @@ def _check_labels(items: dict[Item, int], file: Path, tags: bool) -> None:
             note(
                 f"{file}, line {lines[label]}: {label} is taken as a class, not as a missing label"
             )
+
+
+def _plain(label: str) -> str:
+    """The label without what slips add: capitals, extra or invisible spaces, and a final point."""
+    visible = "".join(char for char in label if unicodedata.category(char) != "Cf")
+    words = unicodedata.normalize("NFKC", visible).casefold().split()
+    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(words)).removesuffix(".")
 
 
 def _lists_among(labels: Collection[str], tags: bool) -> Iterator[str]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gpubof.core.errors import UserError
 from gpubof.data.sources.lookup import FileLookup
 from gpubof.data.sources.names import PART_NAMES, composed, listed
+from gpubof.runtime.files import from_cell
 
 _DELIMITERS = ",;\t| "
 _SAMPLE = 100  # lines that are searched for the header, and rows that show what a column holds
@@ -18,7 +19,8 @@ _SAMPLE = 100  # lines that are searched for the header, and rows that show what
 # Headers, in lower case and without spaces or punctuation.
 _PATH = re.compile(r"(file|image|img|picture|photo)s?(file)?(name|path)?s?|paths?|fname")
 _ID = re.compile(r"(file|image|img|picture|photo)?(id|idcode|name)")
-_LABEL = re.compile(r"(label|class|category|target|tag)(s|es|name|id|index)?|species|breed|y")
+_LABEL = re.compile(r"(label|class|category|target|tag)(s|es|name|id|index)?|species|breed")
+_REMARKS = re.compile(r"(note|comment|remark|description|url)s?")
 _PART = re.compile(r"part|split|partition|subset")
 _FLAG = re.compile(rf"is({'|'.join(PART_NAMES)})(image|img)?")  # such as fastai's `is_valid`
 _ROW_NUMBER = re.compile(r"(unnamed\d+|index)?")
@@ -102,6 +104,8 @@ class Table:
         named = max((at for at, name in enumerate(self.header) if name.strip()), default=None)
         for line, row in self.cells.items():
             path, label, part, group = (None if at is None else _cell(row, at) for at in columns)
+            if len(row) == 1:
+                raise UserError(f"{self.file}, line {line} has only one cell: {row[0][:80]!r}")
             if named is not None and columns[1] == named and "".join(row[named + 1 :]).strip():
                 raise UserError(
                     f"{self.file}, line {line} has more cells than the header. A picture takes "
@@ -159,8 +163,9 @@ class Table:
         counts = {at: len(set(filter(None, paths))) for at, paths in found.items()}
         if not any(counts.values()):
             return self._named(free, _ID)
-        best = {tuple(found[at]): at for at in free if counts[at] == max(counts.values())}
-        return list(best.values())
+        ids, most = self._named(free, _ID), max(counts.values())
+        likely = (at for at in free if counts[at] == most or (counts[at] and at in ids))
+        return list({tuple(found[at]): at for at in likely}.values())
 
     def _part(self, free: Sequence[int]) -> list[int]:
         def holds_parts(column: int) -> bool:
@@ -178,7 +183,8 @@ class Table:
         def may_be(column: int) -> bool:
             key, values = self.key(column), self._values(column)
             names_rows = self.header and any(p.fullmatch(key) for p in (_ROW_NUMBER, _ID, _PATH))
-            return any(values) and not (names_rows and len(set(values)) == len(values))
+            is_key = names_rows and len(set(values)) == len(values)
+            return any(values) and not (is_key or _REMARKS.fullmatch(key))
 
         return self._named(free, "label", _LABEL) or list(filter(may_be, free))
 
@@ -198,7 +204,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 def _runs_on(cell: str, delimiter: str, files: FileLookup) -> bool:
     """Whether a cell of several lines has swallowed rows, and is not a note or an odd name."""
     later = (part for line in cell.splitlines()[1:] for part in line.split(delimiter))
-    return any(map(files.find, later))
+    return not os.path.exists(files.root / from_cell(cell)) and any(map(files.find, later))
 
 
 def _known_header(lines: Sequence[str]) -> tuple[str, list[str], int] | None:
