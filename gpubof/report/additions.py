@@ -1,4 +1,4 @@
-"""What a study of a sweep can add to its report. The report itself knows no study."""
+"""What a study or an option can add to a report. The report itself knows no study."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,17 +16,22 @@ class Published(NamedTuple):
     source: str
 
 
+class Plot(NamedTuple):
+    name: str  # of its files
+    caption: str
+    draw: Callable[[], "Figure"]
+
+
 class Section(NamedTuple):
-    """A table and a plot that lead the report."""
+    """A table, and perhaps a plot, under a heading of their own."""
 
     name: str  # of the table's files, such as NAME.csv
     link: str  # in the page's list of contents
     title: str
     table: Table
     records: list[dict[str, object]]  # the table as numbers
-    plot: str  # the name of the plot's files
-    caption: str
-    draw: Callable[[], "Figure"]
+    plot: Plot | None = None
+    leads: bool = True  # it comes before the usual table, and stands in for it on a terminal
 
 
 class Additions(NamedTuple):

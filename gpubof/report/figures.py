@@ -1,9 +1,12 @@
 """What all figures share: one look, users' text kept as text, and files written whole."""
 
 import warnings
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -17,7 +20,6 @@ DPI = 160
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442", "#444444"]
 SHAPES = "osD^vPX"
-ACCURACY_LABEL = "mean per-class accuracy (%)"
 CAUTION_LABEL, CAUTION_COLOUR = "not converged, or pictures skipped", "#a3261b"
 _STYLE = {
     "text.parse_math": False,
@@ -53,6 +55,11 @@ def save(figure: Figure, *paths: Path) -> None:
                 figure.savefig(draft, format=path.suffix[1:].lower(), dpi=DPI)
 
 
+def style_of(series: int) -> dict[str, Any]:
+    """A colour and a marker. Neighbours differ in both, so that a grey print tells them apart."""
+    return {"color": COLOURS[series % len(COLOURS)], "marker": SHAPES[series % len(SHAPES)]}
+
+
 def ring_points(axes: Axes, points: list[tuple[float, float]]) -> Line2D:
     """Draw a ring round the points of rows that have a caution. Returns it, for a legend."""
     x, y = zip(*points, strict=True)
@@ -63,3 +70,21 @@ def shorten(text: str, most: int) -> str:
     """Cut in the middle, since long names tend to differ at their ends."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def shorten_all(texts: Sequence[str], most: int) -> list[str]:
+    """As `shorten`, but texts that differ still differ: they keep the part where they do."""
+    whole = {text: printable(text) for text in texts}
+    alike, short = defaultdict(list), {}
+    for text in whole:
+        alike[shorten(text, most)].append(text)
+    for cut, group in alike.items():
+        letters = enumerate(zip_longest(*(whole[text] for text in group)))
+        start = next((at for at, own in letters if len({*own}) > 1), 0) - most // 4
+        for text in group:
+            rest = f"{cut[: most // 4]}…{whole[text][start:]}" if start > most // 4 else whole[text]
+            short[text] = cut if len(group) == 1 else rest[:most] + "…" * (len(rest) > most)
+    counts = Counter(short.values())
+    for number, text in enumerate(whole, 1):
+        short[text] += f" ({number})" * (counts[short[text]] > 1)
+    return [short[text] for text in texts]

@@ -1,7 +1,7 @@
 """report.html: one file with its pictures inside, which loads nothing and runs no script."""
 
 import base64
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
@@ -12,23 +12,25 @@ from PIL import Image
 
 from gpubof.core.errors import UserError
 from gpubof.data.decoders.read import read_pixels
-from gpubof.report.additions import Section
+from gpubof.report.additions import Plot, Section
+from gpubof.report.classes import Detail, relative_path
 from gpubof.report.confusion import Confusion
 from gpubof.report.figures import DPI
 from gpubof.report.formats import Table, printable
-from gpubof.report.settings import FOLDED
+from gpubof.report.runs import RATES
+from gpubof.report.settings import natural
 from gpubof.report.sweep import Sweep
 
-_PAIRS, _WARNINGS, _THUMBNAIL_SIDE = 12, 50, 160
+_MISTAKES, _PAIRS, _WARNINGS, _THUMBNAIL_SIDE = 24, 12, 50, 160
 
 
 def render_page(
     sweep: Sweep,
     tables: dict[str, Table],
     sections: Sequence[Section],
-    plots: dict[str, Path],
-    rates: dict[str, float],
-    confusion: Confusion,
+    pictures: dict[Plot, Path],
+    curves: Sequence[Plot],
+    details: Sequence[Detail],
 ) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -41,13 +43,12 @@ def render_page(
     warnings = Counter(message for run in sweep.runs for message in run.warnings)
     return environment.get_template("page.html").render(
         sweep=sweep,
-        title=sweep.folder.absolute().name,
         tables=tables,
         sections=sections,
-        plots={name: _embedded(path) for name, path in plots.items()},
-        rates=rates,
-        pairs=_pairs(confusion),
-        problems=confusion.problems,
+        plots={plot.name: _embedded(plot, path) for plot, path in pictures.items()},
+        curves=curves,
+        details=[(detail, _mistakes(detail), _pairs(detail.confusion)) for detail in details],
+        rates=RATES,
         shared=_shared_settings(sweep),
         warnings=warnings.most_common(_WARNINGS),
         more_warnings=max(0, len(warnings) - _WARNINGS),
@@ -61,11 +62,24 @@ def _as_text(value: object) -> object:
 
 def _shared_settings(sweep: Sweep) -> dict[str, str]:
     """Those with one value in all the runs that have them."""
-    settings = {key: value for run in sweep.runs for key, value in run.settings.items()}
-    for key in FOLDED:
-        values = dict.fromkeys(run.settings[key] for run in sweep.runs if key in run.settings)
-        settings |= {key: ", ".join(sorted(values))} if values else {}
-    return {key: value for key, value in sorted(settings.items()) if key not in sweep.keys}
+    values: dict[str, set[str]] = defaultdict(set)
+    for run in sweep.runs:
+        for key in run.settings.keys() - sweep.keys:
+            values[key].add(sweep.names[run.folder][key])
+    return {key: ", ".join(sorted(values[key], key=natural)) for key in sorted(values)}
+
+
+def _mistakes(detail: Detail) -> list[dict[str, Any]]:
+    return [
+        {
+            "true": detail.spelt(mistake.labels) or "no label",
+            "predicted": detail.spelt(mistake.predicted),
+            "score": mistake.score,
+            "name": relative_path(mistake),
+            "pictures": _thumbnails([file]),
+        }
+        for file, mistake in detail.confusion.worst_mistakes()[:_MISTAKES]
+    ]
 
 
 def _pairs(confusion: Confusion) -> list[dict[str, Any]]:
@@ -96,10 +110,11 @@ def _thumbnails(paths: list[str]) -> list[dict[str, str]]:
     return found
 
 
-def _embedded(path: Path) -> dict[str, Any]:
+def _embedded(plot: Plot, path: Path) -> dict[str, Any]:
     with Image.open(path) as picture:
         width, height = (round(side * 115 / DPI) for side in picture.size)  # text of about 14 px
-    return {"source": _address("png", path.read_bytes()), "width": width, "height": height}
+    source = _address("png", path.read_bytes())
+    return {"source": source, "width": width, "height": height, "caption": plot.caption}
 
 
 def _address(kind: str, content: bytes) -> str:

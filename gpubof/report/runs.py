@@ -2,9 +2,10 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpubof.core.errors import UserError
 from gpubof.experiment.folders import is_job, jobs_under, subfolders
@@ -18,7 +19,29 @@ from gpubof.experiment.results import (
     origin_of,
     read_result,
 )
+from gpubof.report.paths import path_remover, paths_in, short_paths
 from gpubof.report.settings import flatten_alike, natural
+
+
+class Part(NamedTuple):
+    """The words for a part of a data set that can be scored."""
+
+    short: str  # in a column's heading
+    name: str
+    images: str
+
+
+PARTS = {
+    "test": Part("test", "test", "test images"),
+    "val": Part("val", "val", "validation images"),
+    "folds": Part("CV", "cross-validation", "cross-validated images"),
+    "none": Part("", "nothing", "scored images"),
+}
+RATES = {
+    "accuracy": "accuracy",
+    "mean_class_accuracy": "mean per-class accuracy",
+    "mean_average_precision": "mean average precision",
+}
 
 
 @dataclass(frozen=True)
@@ -27,8 +50,12 @@ class Run:
 
     folder: Path
     settings: dict[str, str]  # by dotted key
-    accuracy: float
-    mean_class_accuracy: float
+    choices: dict[str, str]  # the option of each of Hydra's groups, if the result has them
+    job_number: int | None  # its place in its sweep
+    scored: str  # a key of PARTS
+    separator: str  # between an image's labels; empty unless the problem is multi-label
+    rates: dict[str, float]  # those of RATES that it has
+    folds: tuple[dict[str, float], ...]  # each fold's rates
     per_class: dict[str, float]
     found: float  # points an image
     kept: float
@@ -39,7 +66,7 @@ class Run:
     root: str
     classes: tuple[str, ...]
     train: int
-    test: int
+    test: int  # the images that were scored, of whichever part
     copies: int  # test images that were not scored
     split_id: str
     warnings: tuple[str, ...]
@@ -53,6 +80,7 @@ class Failure:
 
     folder: Path
     settings: dict[str, str]
+    choices: dict[str, str]
     reason: str
 
 
@@ -69,7 +97,34 @@ def read_runs(folder: Path) -> list[Run | Failure]:
     jobs.sort(key=lambda job: [*map(natural, job.parts)])
     results = {job: _read(job) for job in jobs}
     settings = flatten_alike([result["config"] for result in results.values()])
-    return [_as_job(job, own, results[job]) for job, own in zip(jobs, settings, strict=True)]
+    found = [_as_job(job, own, results[job]) for job, own in zip(jobs, settings, strict=True)]
+    return _without_paths(found, folder)
+
+
+def _without_paths(jobs: list[Run | Failure], folder: Path) -> list[Run | Failure]:
+    """Settings that differ still differ afterwards, so that unlike runs stay apart."""
+    values: dict[str, set[str]] = defaultdict(set)
+    for key, value in (item for job in jobs for item in job.settings.items()):
+        values[key] |= {value, *paths_in(value)}
+    short = {key: short_paths(own) for key, own in values.items()}
+    roots = {str(folder.absolute()), *(job.root for job in jobs if isinstance(job, Run))}
+    known = {
+        path: name for own in (short_paths(roots), *short.values()) for path, name in own.items()
+    }
+    remove = path_remover(known)
+    cleaned: list[Run | Failure] = []
+    for job in jobs:
+        settings = {
+            key: short[key].get(value)
+            or (path_remover(short[key])(value) if paths_in(value) else value)
+            for key, value in job.settings.items()
+        }
+        if isinstance(job, Run):
+            job = replace(job, settings=settings, warnings=tuple(map(remove, job.warnings)))
+        else:
+            job = replace(job, settings=settings, reason=remove(job.reason))
+        cleaned.append(job)
+    return cleaned
 
 
 def _is_empty(folder: Path) -> bool:
@@ -88,25 +143,35 @@ def _read(folder: Path) -> Result:
 
 
 def _as_job(folder: Path, settings: dict[str, str], result: Result) -> Run | Failure:
-    if "problem" in result:
-        return Failure(folder, settings, result["problem"])
-    if result["status"] != "ok":
-        return Failure(folder, settings, f"failed: {result.get('error') or 'no reason recorded'}")
+    choices: dict[str, str] = {}
     try:
-        return _as_run(folder, settings, result)
+        choices = {k: str(v or "") for k, v in (result.get("choices") or {}).items()}
+        if result.get("status") == "ok":
+            return _as_run(folder, settings, choices, result)
+        reason = result.get("problem") or f"failed: {result.get('error') or 'no reason recorded'}"
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        return Failure(folder, settings, f"{folder.name}/{RESULT} is damaged: {error!r}")
+        reason = f"{folder.name}/{RESULT} is damaged: {error!r}"
+    return Failure(folder, settings, choices, reason)
 
 
-def _as_run(folder: Path, settings: dict[str, str], result: Result) -> Run:
+def _as_run(folder: Path, settings: dict[str, str], choices: dict[str, str], result: Result) -> Run:
     data, points = result["data"], result["descriptors_per_image"]
+    scored, multi_label = data.get("scored", "test"), result.get("multi_label")
+    if scored not in PARTS:
+        raise ValueError(f"{scored} is no part of a data set")
+    headline = "mean_average_precision" if multi_label else "mean_class_accuracy"
+    rates = () if scored == "none" else ("accuracy", headline)
     stages = {name: _number(value) for name, value in result["seconds"].items()}
     total = stages.pop("total")
     return Run(
         folder,
         settings,
-        _number(result["accuracy"]),
-        _number(result["mean_class_accuracy"]),
+        choices,
+        None if result.get("job_number") is None else int(_number(result["job_number"])),
+        scored,
+        str(data["separator"] or "|") if multi_label else "",
+        {name: _number(result[name]) for name in rates},
+        tuple({name: _number(fold[name]) for name in rates} for fold in result.get("folds") or ()),
         {name: _number(rate) for name, rate in result["per_class"].items()},
         _number(points["found"]),
         _number(points["kept"]),
@@ -115,7 +180,7 @@ def _as_run(folder: Path, settings: dict[str, str], result: Result) -> Run:
         tuple(map(str, result["cached"])),
         _machine(result),
         str(data["root"]),
-        tuple(map(str, data["classes"])),
+        tuple(map(str, data["classes"] or ())),
         int(_number(result["images"]["train"])),
         int(_number(result["images"]["test"])),
         int(_number(data.get("copies_not_scored", 0))),

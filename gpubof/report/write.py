@@ -1,15 +1,14 @@
 """All the files of a report."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from gpubof.experiment.folders import PAGE, PLOTS, REPORT, output_folder
 from gpubof.report import plots
-from gpubof.report.additions import NO_ADDITIONS, Additions
-from gpubof.report.confusion import Confusion, class_rates
+from gpubof.report.additions import NO_ADDITIONS, Additions, Plot
+from gpubof.report.classes import Detail, class_records, class_table, details_of, mistake_records
 from gpubof.report.figures import drawing, save
 from gpubof.report.formats import as_latex, as_markdown
 from gpubof.report.page import render_page
@@ -18,20 +17,27 @@ from gpubof.report.table import results_records, results_table, run_records
 from gpubof.runtime.files import write_csv, write_text
 
 
-def write_report(sweep: Sweep, folder: Path, additions: Additions = NO_ADDITIONS) -> Path | None:
+def write_report(
+    sweep: Sweep, folder: Path, additions: Additions = NO_ADDITIONS, against: Sequence[str] = ()
+) -> Path | None:
     """Write the page, the tables and the plots of a sweep into a folder.
 
-    An earlier report there is replaced. One from before 0.3.0 may hold a user's edits unnoticed,
-    so it is moved, and its new place is returned.
+    Accuracy is plotted against each key of `against`. An earlier report in the folder is replaced.
+    One from before 0.3.0 may hold a user's edits unnoticed, so it is moved, and its new place is
+    returned.
     """
-    best = sweep.best.runs if sweep.rows else []
-    rates, confusion = class_rates(best), Confusion.of(best)
+    details, curves = details_of(sweep), [_curve(sweep, key) for key in against]
     tables = {"results": results_table(sweep, additions)}
     records = {"results": results_records(sweep, additions), "runs": run_records(sweep)}
-    figures = _figures(sweep, rates, confusion)
     for section in additions.sections:
         tables[section.name], records[section.name] = section.table, section.records
-        figures[section.plot] = section.draw
+    for detail in (detail for detail in details if detail.confusion.classes):
+        tables[f"classes{detail.suffix}"] = class_table(detail)
+        records[f"classes{detail.suffix}"] = class_records(detail)
+        if mistakes := mistake_records(detail):
+            records[f"mistakes{detail.suffix}"] = mistakes
+    added = [section.plot for section in additions.sections if section.plot]
+    figures = {plot.name: plot for plot in (*added, *curves, *_usual_plots(sweep, details))}
 
     texts = {
         f"{name}.{suffix}": write(table)
@@ -44,11 +50,11 @@ def write_report(sweep: Sweep, folder: Path, additions: Additions = NO_ADDITIONS
     output = output_folder(folder)
     with output.held(names), output.drafting() as drafts:
         (drafts / PLOTS).mkdir()
-        pictures = {name: drafts / PLOTS / f"{name}.png" for name in figures}
+        pictures = {plot: drafts / PLOTS / f"{name}.png" for name, plot in figures.items()}
         with drawing():
-            for name, draw in figures.items():
-                save(draw(), pictures[name], pictures[name].with_suffix(".pdf"))
-        texts[PAGE] = render_page(sweep, tables, additions.sections, pictures, rates, confusion)
+            for plot, picture in pictures.items():
+                save(plot.draw(), picture, picture.with_suffix(".pdf"))
+        texts[PAGE] = render_page(sweep, tables, additions.sections, pictures, curves, details)
         for name, text in texts.items():
             write_text(drafts / name, text)
         for name, rows in records.items():
@@ -60,19 +66,29 @@ def write_report(sweep: Sweep, folder: Path, additions: Additions = NO_ADDITIONS
     return moved
 
 
-def _figures(
-    sweep: Sweep, rates: dict[str, float], confusion: Confusion
-) -> dict[str, Callable[[], Figure]]:
-    """How to draw each plot that the sweep has figures for."""
-    figures: dict[str, Callable[[], Figure]] = {}
+def _curve(sweep: Sweep, key: str) -> Plot:
+    name = re.sub(r"\W", "_", f"accuracy_by_{key}", flags=re.ASCII)
+    caption = f"Accuracy against {key}. Bars are standard deviations."
+    return Plot(name, caption, partial(plots.accuracy_against_setting, sweep, key))
+
+
+def _usual_plots(sweep: Sweep, details: list[Detail]) -> Iterator[Plot]:
+    """Each plot that the sweep has figures for."""
+    if details:
+        caption = "Accuracy against time. Numbers are rows; bars are standard deviations."
+        yield Plot("accuracy_time", caption, partial(plots.accuracy_against_time, sweep))
     if sweep.rows:
-        figures["accuracy_time"] = partial(plots.accuracy_against_time, sweep)
-        figures["stage_times"] = partial(plots.stage_times, sweep)
-    if rates:
-        figures["per_class"] = partial(plots.per_class_rates, rates, sweep.best.caution)
-    if confusion.counts:
-        figures["confusion"] = partial(plots.confusion_matrix, confusion, sweep.best.caution)
-    return figures
+        caption = "Each stage's share of a run's wall time."
+        yield Plot("stage_times", caption, partial(plots.stage_times, sweep))
+    for detail in details:
+        if detail.rates:
+            caption = "The classes from the easiest to the hardest."
+            yield Plot(f"per_class{detail.suffix}", caption, partial(plots.per_class_rates, detail))
+        if detail.confusion.counts and not detail.multi_label:
+            caption = "What each class was taken for."
+            yield Plot(
+                f"confusion{detail.suffix}", caption, partial(plots.confusion_matrix, detail)
+            )
 
 
 def _write_records(path: Path, records: list[dict[str, object]]) -> None:

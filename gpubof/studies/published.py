@@ -36,6 +36,8 @@ def published_rates(sweep: Sweep) -> dict[int, Published]:
 
 def _published(run: Run) -> Published | None:
     get, protocol = run.settings.get, _protocol(run)
+    if run.scored != "test" or run.separator or get("encoder", "null") != "null":
+        return None
     if (get("features"), get("encoding"), get("classifier")) != ("DenseSIFT", "Histogram", "SVM"):
         return None
     kernel, rule = get("classifier.kernel"), get("selection", "")

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
-from gpubof.report.additions import Section
-from gpubof.report.formats import Table, plus_minus
+from gpubof.report.additions import Plot, Section
+from gpubof.report.formats import Table
+from gpubof.report.names import STAGES, readable
 from gpubof.report.runs import Run
 from gpubof.report.settings import natural
-from gpubof.report.sweep import Row, Sweep, deviation
+from gpubof.report.sweep import Row, Sweep
+from gpubof.report.table import described, heading
 
 NONE, IKS, MATCHED, FLAT = KINDS = ("none", "IKS", "random, IKS's counts", "random, flat fraction")
 TIMES = {
@@ -42,6 +44,7 @@ class Line:
 
     row: Row
     group: dict[str, str]  # the varying settings that are not the selection's
+    names: dict[str, str]  # the same in print
     kind: str  # one of KINDS, or the description of another rule
     threshold: str
     times: dict[str, list[float]]  # for each of TIMES, a value for every repeat that has one
@@ -68,23 +71,27 @@ def timing_sections(sweep: Sweep) -> list[Section]:
         title="What selection saves and costs",
         table=study_table(lines, sweep),
         records=study_records(lines),
-        plot="speedup",
-        caption="Speed-ups and accuracy against the points kept. "
-        "Bars are the range of the repeats.",
-        draw=draw,
+        plot=Plot(
+            "speedup",
+            "Speed-ups and accuracy against the points kept. Bars are the range of the repeats.",
+            draw,
+        ),
     )
     return [section]
 
 
 def study(sweep: Sweep) -> list[Line]:
-    """Empty unless the sweep is a timing study, which is one with repeats."""
-    if not all("repeat" in run.settings for run in sweep.runs):
+    """Empty unless the sweep is a timing study, which is one with repeats that each fit once."""
+    if not all("repeat" in run.settings and run.scored in ("test", "val") for run in sweep.runs):
         return []
+    shown = dict.fromkeys([*sweep.shown, *sweep.within])
+    hidden = [key for key in sweep.keys if key not in shown and key.partition(".")[0] in STAGES]
+    named = [k for k in (*shown, *hidden) if k.partition(".")[0] not in ("row", "selection")]
     others = [key for key in sweep.keys if key.partition(".")[0] not in ("row", "selection")]
 
     def pairing(run: Run) -> tuple[object, ...]:
         settings = map(run.settings.get, [*others, "seed", "repeat"])
-        return run.machine, run.split_id, run.origin[:2], *settings
+        return run.machine, run.split_id, run.scored, run.origin[:2], *settings
 
     baselines = {pairing(run): run for run in sweep.runs if _kind(run) == NONE and not run.cached}
     lines = []
@@ -101,13 +108,15 @@ def study(sweep: Sweep) -> list[Line]:
         group = {key: row.settings[key] for key in others}
         group |= {"inputs": row.inputs} if row.inputs else {}
         caution = "; ".join(dict.fromkeys(cautions))
-        lines.append(Line(row, group, _kind(row.runs[0]), threshold, times, caution))
-    return sorted(lines, key=_place)
+        names = {key: row.names.get(key, "") for key in named}
+        lines.append(Line(row, group, names, _kind(row.runs[0]), threshold, times, caution))
+    groups = [line.names for line in lines]  # in the sweep's order
 
+    def place(line: Line) -> tuple[object, ...]:
+        kind = KINDS.index(line.kind) if line.kind in KINDS else len(KINDS)
+        return groups.index(line.names), natural(line.threshold), kind
 
-def _place(line: Line) -> tuple[object, ...]:
-    kind = KINDS.index(line.kind) if line.kind in KINDS else len(KINDS)
-    return [natural(value) for value in line.group.values()], natural(line.threshold), kind
+    return sorted(lines, key=place)
 
 
 def _kind(run: Run) -> str:
@@ -119,7 +128,9 @@ def _kind(run: Run) -> str:
         ("FlatRandom", "IKS"): FLAT,
     }
     own = [
-        f"{k.partition('.')[2]}={v}" for k, v in run.settings.items() if k.startswith("selection.")
+        f"{k.partition('.')[2]}={readable(k, v)}"
+        for k, v in run.settings.items()
+        if k.startswith("selection.")
     ]
     return kinds.get((rule, like), f"{rule}({', '.join(own)})")
 
@@ -159,10 +170,9 @@ def study_table(lines: list[Line], sweep: Sweep) -> Table:
 
     rows, cautioned = [], any(line.caution for line in lines)
     for line in lines:
-        rates = line.row.percentages
         rows.append(
             [
-                *line.group.values(),
+                *line.names.values(),
                 f"{line.kind} {_CAVEATS.get(line.kind, '')[:1]}",
                 line.threshold,
                 f"{line.row.mean('kept'):.0f} ({line.kept_share:.0%})",
@@ -170,16 +180,20 @@ def study_table(lines: list[Line], sweep: Sweep) -> Table:
                     spread(line.times[name], decimals if name.endswith("_ms") else 2)
                     for name in TIMES
                 ),
-                line.row.marked(plus_minus(fmean(rates), deviation(rates), 1)),
+                line.row.printed(digits=1),
                 *([line.caution] if cautioned else []),
             ]
         )
-    names = [*lines[0].group, "selection"]
-    header = [*names, "T", "points kept", *TIMES.values(), "per class %"]
+    names = [*lines[0].names, "selection"]
+    rates = " or ".join(dict.fromkeys(heading(sweep, line.row.metric) for line in lines))
+    header = [*names, "T", "points kept", *TIMES.values(), rates]
     header += ["caution"] if cautioned else []
     caveats = dict.fromkeys(_CAVEATS[line.kind] for line in lines if line.kind in _CAVEATS)
     notes = [*_NOTES, *caveats, *sweep.notes, *(f"Machine: {name}." for name in sweep.machines)]
-    return Table(header, rows, range(len(names), len(header)), notes)
+    winners = {row.number for group in sweep.groups for row in group.winners()}
+    column = header.index(rates)
+    bold = {(at, column) for at, line in enumerate(lines) if line.row.number in winners}
+    return Table(header, rows, range(len(names), len(header)), notes, bold=bold)
 
 
 def study_records(lines: list[Line]) -> list[dict[str, object]]:
@@ -199,6 +213,7 @@ def study_records(lines: list[Line]) -> list[dict[str, object]]:
             },
             **line.row.accuracies(),
             "caution": line.caution,
+            **described(line.row),
         }
         for line in lines
     ]

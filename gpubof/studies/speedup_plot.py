@@ -8,42 +8,45 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gpubof.report.figures import (
-    ACCURACY_LABEL,
     CAUTION_LABEL,
     COLOURS,
     SHAPES,
     ring_points,
-    shorten,
+    shorten_all,
 )
+from gpubof.report.sweep import Group
 from gpubof.studies import speedup
 
 
 def study_plot(lines: list[speedup.Line]) -> Figure:
     """A row of panels for each vocabulary, each against the share of points kept."""
-    groups = list(dict.fromkeys(tuple(line.group.items()) for line in lines))
+    groups = list(dict.fromkeys(tuple(line.names.items()) for line in lines))
     kinds = list(dict.fromkeys([*speedup.KINDS, *(line.kind for line in lines)]))
     titles = {
         "encoding_speedup": "speed-up of encoding (×)",
         "run_speedup": "speed-up of the whole run (×)",
-        "accuracy": ACCURACY_LABEL,
     }
+    labels = shorten_all(["no selection", *kinds[1:]], 40)
+    headings = shorten_all([", ".join(f"{k}={v}" for k, v in group if v) for group in groups], 60)
     figure, legend = Figure((9, 0.5 + 2.7 * len(groups))), {}
     rings: dict[str, Any] = {}
     grid = figure.subplots(len(groups), 3, squeeze=False)
-    for group, panels in zip(groups, grid, strict=True):
+    for group, heading, panels in zip(groups, headings, grid, strict=True):
+        row = next(line.row for line in lines if tuple(line.names.items()) == group)
+        titles["accuracy"] = Group([row]).measure
         for axes, measure in zip(panels, titles, strict=True):
             for at, kind in enumerate(kinds):
-                alike = [x for x in lines if (tuple(x.group.items()), x.kind) == (group, kind)]
+                alike = [x for x in lines if (tuple(x.names.items()), x.kind) == (group, kind)]
                 if drawn := _draw_rule(axes, alike, measure, at):
-                    legend[shorten("no selection" if kind == speedup.NONE else kind, 40)] = drawn
-            cautioned = [x for x in lines if x.caution and tuple(x.group.items()) == group]
+                    legend[labels[at]] = drawn
+            cautioned = [x for x in lines if x.caution and tuple(x.names.items()) == group]
             if points := _points(cautioned, measure):
                 rings = {CAUTION_LABEL: ring_points(axes, [point[:2] for point in points])}
             axes.set(xlabel="points kept (%)", ylabel=titles[measure])
             axes.margins(0.15)
             axes.set_ylim(bottom=None if measure == "accuracy" else 0)
             axes.grid()
-        panels[1].set_title(shorten(", ".join(f"{key}={value}" for key, value in group), 60))
+        panels[1].set_title(heading)
     legend |= rings
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=4)
     return figure
@@ -53,7 +56,7 @@ def _points(lines: list[speedup.Line], measure: str) -> list[tuple[Any, ...]]:
     """For each line that has the measure: per cent kept, the middle, least and most, the line."""
     points = []
     for line in lines:
-        values = line.row.percentages if measure == "accuracy" else line.times[measure]
+        values = line.row.percentages() if measure == "accuracy" else line.times[measure]
         if values:
             middle = median(values) if measure in speedup.TIMES else np.mean(values)
             points.append((100 * line.kept_share, middle, min(values), max(values), line))

@@ -152,7 +152,7 @@ def test_a_caution_stands_wherever_the_figure_does(tmp_path, monkeypatch):
         assert "30.00" in text and "! 30.00" not in text
     assert [row["caution"] for row in rows_of(tmp_path / "results.csv")] == ["", caution]
     assert rows_of(tmp_path / "runs.csv")[2]["caution"] == "not converged; 2 pictures skipped"
-    assert len(texts) == 4 and all("not converged" in text for text in texts.values())
+    assert len(texts) == 5 and all("not converged" in text for text in texts.values())
 
 
 def test_confusion_counts_and_ranks_mistakes(tmp_path):
@@ -240,7 +240,9 @@ def test_the_page_in_a_browser(awkward, tmp_path):
         assert page.locator("#results tbody tr").count() == 5
         assert "<b>x</b>" in page.inner_text("#results")
         assert page.locator("tr.failed").inner_text().endswith("<script>1</script> 5%")
-        assert sorted(page.locator("#rates dt").all_text_contents()) == sorted(AWKWARD)
+        assert sorted(page.locator("#classes td:first-child").all_text_contents()) == sorted(
+            AWKWARD
+        )
         assert page.locator("img.plot").count() == 4 and page.locator(".pairs img").count() > 0
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         for width in (1280, 340):

@@ -74,7 +74,7 @@ def test_a_baseline_that_did_not_converge_marks_the_ratios_too(tmp_path):
         ["! 40.0", cautions[0]],
         ["40.0", cautions[1]],
     ]
-    assert "not converged" in section.draw().legends[0].get_texts()[-1].get_text()
+    assert "not converged" in section.plot.draw().legends[0].get_texts()[-1].get_text()
 
 
 @pytest.mark.slow

@@ -1,0 +1,121 @@
+"""What a reader calls a job's data set, its recipe and its settings."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from omegaconf import OmegaConf
+
+from gpubof.experiment.settings import CONFIG_FOLDER
+from gpubof.report.runs import PARTS, Failure, Run
+from gpubof.report.settings import Settings, flatten
+
+STAGES = ("features", "selection", "encoding", "classifier")
+DATA_KEYS = tuple(f"data.{key}" for key in ("name", "root", "labels", "classes", "separator"))
+DEFAULT, CUSTOM = "default", "custom"  # jobs without a recipe, beside jobs with one
+_NULLS = {
+    **dict.fromkeys(("data.classes", "threads"), "all"),
+    **dict.fromkeys(("data.root", "data.labels", "data.max_side", "encoding.pca"), "none"),
+    **dict.fromkeys(("split.file", "split.val", "split.folds", "encoder"), "none"),
+    "classifier.class_weight": "none",
+    "split.test": "the rest",
+}
+
+
+class _Recipe(NamedTuple):
+    settings: dict[str, str]  # all of them
+    marks: list[str]  # the keys by which it is recognised
+
+
+def readable(key: str, value: str) -> str:
+    """A setting in words: `none` for `KeepAll`, and what `null` means for its key."""
+    if value == "null":
+        return _NULLS.get(key, "default")
+    if key.partition(".")[0] in STAGES:
+        return re.sub(r"(?<![\w.])KeepAll\b(\(\))?", "none", re.sub(r"=null\b", "=default", value))
+    return value
+
+
+def names_of(jobs: Sequence[Run | Failure]) -> dict[Path, dict[str, str]]:
+    """By folder: each job's settings in words, and its `data`, `scored` and `experiment`."""
+    recipes = [job.choices.get("experiment") or _recognised(job) for job in jobs]
+    names = {}
+    for job, data, recipe in zip(jobs, _data_sets(jobs), recipes, strict=True):
+        if any(recipes) and job.settings and not recipe:
+            recipe = DEFAULT if _follows(job.settings, DEFAULT) else CUSTOM
+        names[job.folder] = {key: readable(key, value) for key, value in job.settings.items()} | {
+            "data": data,
+            "scored": PARTS[job.scored].name if isinstance(job, Run) else "",
+            "experiment": recipe,
+        }
+    return names
+
+
+def is_recipes_own(recipe: str, key: str, settings: Settings) -> bool:
+    """Whether a setting was left as the recipe has it. A user's own recipe is taken on trust."""
+    known = _recipes().get(DEFAULT if recipe == CUSTOM else recipe)
+    return known is None or key not in settings or known.settings.get(key) == settings[key]
+
+
+def _data_sets(jobs: Sequence[Run | Failure]) -> list[str]:
+    """A data set goes by its name or its folder's, with whatever tells it from a namesake."""
+
+    def identify(settings: Settings) -> tuple[str, frozenset[tuple[str, str]]]:
+        unset = (None, "null")
+        rootless = settings.get("data.root") in unset  # a split file then lists the pictures
+        keys = [*DATA_KEYS, *["split.file"] * rootless]
+        given = {key: settings[key] for key in keys if settings.get(key) not in unset}
+        if given.get("data.name") == "folder":
+            del given["data.name"]
+        named = (given[key] for key in (*DATA_KEYS[:3], "split.file") if key in given)
+        return next(named, "demo" if settings else ""), frozenset(given.items())
+
+    found, namesakes = [identify(job.settings) for job in jobs], defaultdict(list)
+    for name, given in set(found):
+        namesakes[name].append(given)
+    names = []
+    for name, given in found:
+        own = sorted(given - frozenset.intersection(*namesakes[name]))
+        details = ", ".join(f"{key.partition('.')[2]}={value}" for key, value in own)
+        names.append(f"{name} ({details})" if details else name)
+    return names
+
+
+def _recognised(job: Run | Failure) -> str:
+    """The recipe of a result from before choices were recorded."""
+    alike = (name for name in _recipes() if name != DEFAULT and _follows(job.settings, name))
+    return "" if job.choices else max(alike, key=lambda n: len(_recipes()[n].marks), default="")
+
+
+def _follows(settings: Settings, name: str) -> bool:
+    recipe = _recipes()[name]
+    return all(settings.get(key) == recipe.settings.get(key) for key in recipe.marks)
+
+
+@cache
+def _recipes() -> dict[str, _Recipe]:
+    """The defaults, and the shipped experiments that are one job and not a table of rows."""
+
+    def read(name: str) -> Any:
+        return OmegaConf.to_container(OmegaConf.load(CONFIG_FOLDER / f"{name}.yaml"))
+
+    def options(file: dict[str, Any]) -> dict[str, Any]:
+        entries = (entry for entry in file.pop("defaults", ()) if isinstance(entry, dict))
+        return {key.rpartition("/")[2]: entry[key] for entry in entries for key in entry}
+
+    top, files = read("config"), {DEFAULT: dict[str, Any]()}
+    usual, recipes = options(top), {}
+    for path in sorted(CONFIG_FOLDER.glob("experiment/*.yaml")):
+        if not re.search("^rows:", path.read_text("utf-8"), re.MULTILINE):
+            files[path.stem] = read(f"experiment/{path.stem}")
+    for name, file in files.items():
+        chosen = usual | options(file)
+        stages = {group: read(f"{group}/{chosen[group]}") for group in STAGES}
+        own = flatten(file)
+        # People shrink a recipe's vocabulary, and still call it by its name.
+        marks = [*STAGES, *(key for key in own if not key.startswith("vocabulary."))]
+        recipes[name] = _Recipe(flatten(top | stages) | own, marks)
+    return recipes
