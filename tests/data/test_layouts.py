@@ -78,7 +78,7 @@ def test_known_layouts_are_read(tmp_path, folders, expected):
         "bus/front bus/side train/front train/side",
         "test_tube/x train_station/y",
         "bus_images train_images",
-        "valid invalid",
+        "valid expired forged",
         "valid/x invalid/x",
         "bus_images/x train_images/y",
         "test1 test2",

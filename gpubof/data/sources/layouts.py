@@ -194,8 +194,8 @@ def _is_no_class(folder: Folder, siblings: Sequence[Folder]) -> bool:
     if not _means(folder.name, _NEVER_CLASSES):
         return False
     others = [other.name.lower() for other in siblings if other != folder]
-    if folder.name.lower() == "valid":
-        return not any("valid" in other for other in others)
+    if folder.name.lower() == "valid":  # a usual class name, so it needs class folders to be a part
+        return bool(folder.subfolders()) and not any("valid" in other for other in others)
     series = re.sub(r"\d+", "0", folder.name.lower())
     return not any(re.sub(r"\d+", "0", other) == series for other in others)
 
