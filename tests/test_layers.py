@@ -17,7 +17,7 @@ LAYERS = [
     "channel",
     "engine",
     "estimator",
-    "recipes",
+    "recipes explanation",
     "experiment",
     "report studies",
     "cli __main__",

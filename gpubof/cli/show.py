@@ -1,6 +1,7 @@
-"""`gpubof show IMAGE [--model MODEL] [overrides] -o OUT.png`"""
+"""`gpubof show IMAGE [--model MODEL] [--label CLASS] [overrides] [-o OUT.png]`"""
 
 import argparse
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,39 +22,63 @@ def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         "gpubof show",
         description="Draw an image's points, found and kept, its saliency map, the pyramid's grid "
-        "and, with a model, its words.",
+        "and, with a model, its words, the prediction and a heat map of the evidence for it.",
     )
     parser.add_argument("image", help="a picture")
     parser.add_argument("overrides", nargs="*", default=[], help="such as selection=iks")
     parser.add_argument("--model", help="a model.safetensors, whose stages are shown")
-    parser.add_argument("-o", "--output", required=True, metavar="OUT.png", help="what to write")
+    parser.add_argument(
+        "--label",
+        metavar="CLASS",
+        help="also draw the evidence for this class, such as the true one",
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="OUT.png", help="what to write; by default a new show-N.png here"
+    )
     add_trust_option(parser)
     options = parser.parse_intermixed_args(arguments)
-    image, output = Path(options.image).expanduser(), Path(options.output).expanduser()
+    image, output = (
+        Path(options.image).expanduser(),
+        Path(options.output or _new_name()).expanduser(),
+    )
     image.open("rb").close()  # a mistyped name is reported before torch has loaded
     if output.suffix.lower() not in _SUFFIXES:
         raise UserError(f"-o {output} must end in one of {', '.join(_SUFFIXES)}")
     if output.exists() and output.samefile(image):
         raise UserError(f"-o {output} would overwrite the image itself")
+    if options.label is not None and not options.model:
+        raise UserError("--label needs --model, whose classes it chooses from")
 
     from gpubof.engine import Engine
     from gpubof.estimator import engine_of
     from gpubof.report.figures import drawing, save
     from gpubof.report.inspection import inspect_image
-    from gpubof.report.panels import draw_view
+    from gpubof.report.panels import draw_view, figures_of, prediction_of, sum_of
 
     engine = engine_of(build_model(compose(options.overrides)))
     if options.model:
         trusted = trusted_classes(options.trust)
         saved = Engine.load(options.model, engine.device, engine.backend, trusted)
         engine = _overridden(saved, engine, options.overrides)
-    view = inspect_image(engine, image)
+    view = inspect_image(engine, image, options.label)
     output.parent.mkdir(parents=True, exist_ok=True)
     with drawing():
         save(draw_view(view), output)
     print_any_name()
     print(f"{len(view.found.scales)} points found, {len(view.kept.scales)} kept: wrote {output}")
+    if view.explanations:
+        best = view.explanations[0]
+        print(f"predicted: {prediction_of(best)}")
+        for one in view.explanations:
+            parts = "" if one.shares is None else f" ({sum_of(one)})"
+            print(f"{one.label}: {figures_of(one)}{parts}")
+        if best.why_no_shares:
+            print(f"There is no heat map, since {best.why_no_shares}.")
     return 0
+
+
+def _new_name() -> str:
+    return next(name for number in count(1) if not Path(name := f"show-{number}.png").exists())
 
 
 def _overridden(saved: "Engine", asked: "Engine", overrides: list[str]) -> "Engine":

@@ -116,6 +116,24 @@ class Encoder(Stage):
         """
         return self.vocabulary_.nearest(features.descriptors, 1, context)[0][:, 0]
 
+    def shares(
+        self, features: Features, terms: torch.Tensor, context: Context = DEFAULT_CONTEXT
+    ) -> torch.Tensor:
+        """Divide a number for each entry among the points that made it, as (N,) float32.
+
+        An image's shares have the same sum as its terms. `gpubof.explain` calls this on gpubof's
+        own encoders, and a new encoder need not write it.
+
+        Parameters
+        ----------
+        features : Features
+            N points of n images, with N of at least 1.
+        terms : torch.Tensor
+            (n, length) float32, which is 0 wherever the image's vector is.
+        context : Context, optional
+        """
+        raise NotImplementedError
+
     def _sample(self, training: Batches, vocabulary: Vocabulary, context: Context) -> Features:
         self.check()
         vocabulary.size = vocabulary.size or self.default_words

@@ -11,6 +11,7 @@ from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.mixture import Mixture
 from gpubof.encoding.projected import ProjectedEncoder
+from gpubof.encoding.shares import divide
 from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
@@ -100,8 +101,7 @@ class Fisher(ProjectedEncoder):
         self.mixture_ = vars(Mixture.fit(points.descriptors, words, rounds, context.backend))
 
     def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
-        pyramid = Pyramid(self.levels, self.weights)
-        mixture = Mixture(**{key: part.to(features.device) for key, part in self.mixture_.items()})
+        pyramid, mixture = Pyramid(self.levels, self.weights), self._mixture(features.device)
         points = self.project(features, context).descriptors
         require_like(points, self.vocabulary_.words_.shape[1], self.vocabulary_.words_.dtype)
         cells, cell_count = pyramid.finest_cells(features), len(features) * pyramid.side**2
@@ -109,3 +109,16 @@ class Fisher(ProjectedEncoder):
             moments = mixture.moments(points, cells, cell_count, context.backend)
         vectors = pyramid.assemble(mixture.gradients(moments)).flatten(1)
         return vectors.div_(features.counts.clamp(min=1)[:, None])
+
+    def shares(
+        self, features: Features, terms: torch.Tensor, context: Context = DEFAULT_CONTEXT
+    ) -> torch.Tensor:
+        mixture = self._mixture(features.device)
+        cells = terms.reshape(len(features), Pyramid(self.levels).cell_count, -1)
+        parts = cells.split([len(mixture.priors), *[mixture.means.numel()] * 2], 2)
+        additions = mixture.additions(self.project(features, context).descriptors)
+        pairs = zip(parts, additions, strict=True)
+        return torch.stack([divide(*pair, features, self.levels) for pair in pairs]).sum(0)
+
+    def _mixture(self, device: torch.device) -> Mixture:
+        return Mixture(**{key: part.to(device) for key, part in self.mixture_.items()})

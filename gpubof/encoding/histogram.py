@@ -6,6 +6,7 @@ import torch
 
 from gpubof.core.records import Features
 from gpubof.encoding.base import Encoder
+from gpubof.encoding.shares import Additions, divide
 from gpubof.ops.pooling import pool
 from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
@@ -51,3 +52,10 @@ class Histogram(Encoder):
         pyramid, size = Pyramid(self.levels, self.weights), len(self.vocabulary_.words_)
         words = self.words(features, context)[:, None]
         return pool(features, words, None, size, pyramid, context.backend)
+
+    def shares(
+        self, features: Features, terms: torch.Tensor, context: Context = DEFAULT_CONTEXT
+    ) -> torch.Tensor:
+        words = self.words(features, context)[:, None]
+        ones = terms.new_ones((*words.shape, 1))
+        return divide(terms, Additions.of(words, ones), features, self.levels)

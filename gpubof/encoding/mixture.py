@@ -1,12 +1,15 @@
 """A mixture of Gaussians with diagonal covariances, learnt by EM from k-means' clusters."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 
+from gpubof.encoding.shares import Additions
 from gpubof.ops.common.segments import row_blocks
 from gpubof.ops.moments import add_moments
+from gpubof.ops.moments.reference import FAINTEST
 from gpubof.runtime.precision import full_precision
 
 _LEAST_VARIANCE = 1e-3  # of the sample's, so that no component collapses onto repeated points
@@ -48,16 +51,10 @@ class Mixture:
         self, points: torch.Tensor, cells: torch.Tensor, cell_count: int, backend: str
     ) -> torch.Tensor:
         """(cells, K, 1 + 2d) sums of 1, x and x² over each cell's points, times the posteriors."""
-        precisions = self.variances.reciprocal()
-        constants = (self.means.square() * precisions + self.variances.log()).sum(1, keepdim=True)
-        factors = torch.cat(
-            [self.priors.log()[:, None] - constants / 2, self.means * precisions, -precisions / 2],
-            1,
-        )
+        factors = self._factors()
         totals = factors.new_zeros((cell_count, *factors.shape))
         for part in row_blocks(points, sum(factors.shape)):
-            x = (points[part] - self.centre).div_(self.spread)
-            terms = torch.cat([torch.ones_like(x[:, :1]), x, x.square()], 1)
+            terms = self._powers(points[part])
             add_moments(totals, terms, terms @ factors.T, cells[part], backend)
         return totals
 
@@ -79,3 +76,35 @@ class Mixture:
             (mass - squared / self.variances) * (2 * priors).rsqrt(),
         )
         return torch.cat([part.flatten(1) for part in parts], 1)
+
+    def additions(self, points: torch.Tensor) -> Iterator[Additions]:
+        """What each point adds to the three parts of `gradients`, but for their positive factors.
+
+        Every point adds to every prior's entry, and so the priors count as one word of K entries.
+        """
+        powers = self._powers(points)
+        with full_precision():
+            logits = powers @ self._factors().T
+        posteriors, one_word = logits.softmax(1), logits.new_zeros((len(points), 1)).long()
+        yield Additions.of(one_word, (posteriors - self.priors)[:, None])
+        # The margin of 1 keeps every pair that `moments` counted, however it rounded.
+        rows, components = (logits > logits.amax(1, keepdim=True) - FAINTEST - 1).nonzero().T
+        weights = posteriors[rows, components][:, None]
+        z = self.split(powers)[1][rows].sub_(self.means[components])
+        z *= self.variances.rsqrt()[components]
+        yield Additions(rows, components, weights * z)
+        yield Additions(rows, components, z.square_().neg_().add_(1).mul_(weights))
+
+    def _powers(self, points: torch.Tensor) -> torch.Tensor:
+        """(N, 1 + 2d) values of 1, x and x² for the standardised points."""
+        x = (points - self.centre).div_(self.spread)
+        return torch.cat([torch.ones_like(x[:, :1]), x, x.square()], 1)
+
+    def _factors(self) -> torch.Tensor:
+        """(K, 1 + 2d) factors that turn a point's powers into the logits of its posteriors."""
+        precisions = self.variances.reciprocal()
+        constants = (self.means.square() * precisions + self.variances.log()).sum(1, keepdim=True)
+        return torch.cat(
+            [self.priors.log()[:, None] - constants / 2, self.means * precisions, -precisions / 2],
+            1,
+        )

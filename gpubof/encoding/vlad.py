@@ -8,6 +8,7 @@ import torch
 from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.neighbours import NeighbourEncoder
+from gpubof.encoding.shares import Additions, divide
 from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.ops.residuals import sum_residuals, unit_roots
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
@@ -89,3 +90,11 @@ class VLAD(NeighbourEncoder):
         )
         finish = partial(unit_roots, width=words.shape[1], backend=context.backend)
         return pyramid.assemble(sums.flatten(1), finish=finish).flatten(1)
+
+    def shares(
+        self, features: Features, terms: torch.Tensor, context: Context = DEFAULT_CONTEXT
+    ) -> torch.Tensor:
+        points = self.project(features, context).descriptors
+        nearest = self._nearest(points, context)[0]
+        residuals = points[:, None] - self.vocabulary_.words_.to(points.device).float()[nearest]
+        return divide(terms, Additions.of(nearest, residuals), features, self.levels)

@@ -3,6 +3,7 @@
 from copy import copy
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,14 +16,19 @@ from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import read_pixels
 from gpubof.data.sources.inputs import Batch
 from gpubof.engine import Engine
+from gpubof.explanation import explain_points, index_of_class
 from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.report.panels import Points, View
 from gpubof.saliency.base import SaliencyModel
 from gpubof.selection.base import KeepAll, Selection
 
 
-def inspect_image(engine: Engine, path: Path) -> View:
-    """An extractor or rule that is not fitted yet learns from this image alone."""
+def inspect_image(engine: Engine, path: Path, label: Any = None) -> View:
+    """An extractor or rule that is not fitted yet learns from this image alone.
+
+    A model's prediction is explained, and so is the class `label`.
+    """
+    index = None if label is None else index_of_class(engine, label)
     with engine.working(), torch.no_grad():
         batches, channel = engine.inputs([path]).batches, copy(engine.channel)
         context, learnt = batches.context, learnt_of(channel)
@@ -54,6 +60,10 @@ def inspect_image(engine: Engine, path: Path) -> View:
         if encoder is not None and hasattr(encoder, "words"):
             view.words = encoder.words(kept, context).numpy(force=True)
             view.vocabulary = encoder.vocabulary_.words_.numpy(force=True)
+        if learnt_of(engine).get("classifier_") is not None:
+            view.explanations.append(best := explain_points(engine, kept, None, context))
+            if index not in (None, index_of_class(engine, best.label)):
+                view.explanations.append(explain_points(engine, kept, index, context))
         return view
 
 

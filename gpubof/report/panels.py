@@ -1,6 +1,9 @@
-"""The picture of `gpubof show`: one panel for each step from points to words."""
+"""The picture of `gpubof show`: a prediction's evidence, and each step from points to words."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.figure import Figure
 
+from gpubof.explanation import Explanation
 from gpubof.report.figures import shorten
 
 _PANEL_INCHES, _TITLE_INCHES = 3.6, 0.45
+_EVIDENCE_INCHES, _STEP_INCHES = 4.2, 2.7  # the panels' widths when there is a prediction
+_FOR, _AGAINST = (0.9, 0.1, 0.05), (0.0, 0.35, 0.95)
 _FOUND, _KEPT = "#5ce1ff", "#ffe14d"
 _CIRCLE_COVER = 0.4  # of the image's area; more circles would hide it
 _MOST_NUMBERED_CELLS = 64
@@ -33,27 +39,92 @@ class View:
     saliency: np.ndarray | None = None  # (H, W)
     words: np.ndarray | None = None  # of the kept points
     vocabulary: np.ndarray | None = None  # (K, d)
+    # Of the class with the highest score, and then of another that was asked for.
+    explanations: list[Explanation] = field(default_factory=list)
+
+
+Panel = Callable[[Axes, View], tuple[str, str]]  # draws, and gives a title and a line below it
 
 
 def draw_view(view: View) -> Figure:
-    panels = [_found, _saliency, _kept, _pyramid, _words]
-    absent = {_saliency: view.saliency is None, _words: view.words is None}
-    panels = [panel for panel in panels if not absent.get(panel)]
-    height, width = view.picture.shape[:2]
-    columns = 2 if len(panels) == 4 and width > height else len(panels)
-    panels, columns = ([_picture, *panels], 3) if len(panels) == 5 else (panels, columns)
-    rows, tall = len(panels) // columns, float(np.clip(height / width, 0.3, 1.5))
-    titles = _TITLE_INCHES / (_PANEL_INCHES * tall + _TITLE_INCHES)  # their share of the height
-    figure = Figure((columns * _PANEL_INCHES, rows * _TITLE_INCHES / titles))
+    rows, (height, width) = _rows(view), view.picture.shape[:2]
+    tall = float(np.clip(height / width, 0.3, 1.5))
+    across = max(inches * len(panels) for inches, panels in rows)
+    top = down = sum(inches * tall + _TITLE_INCHES for inches, _ in rows)
+    figure = Figure((across, down))
     figure.set_layout_engine("none")
-    for at, panel in enumerate(panels):
-        left, bottom = (at % columns + 0.015) / columns, (rows - 1 - at // columns + 0.02) / rows
-        axes = figure.add_axes((left, bottom, 0.97 / columns, (0.98 - titles) / rows))
-        title, detail = panel(axes, view)
-        axes.set_title(f"{title}\n{detail}", fontsize=9)
-        axes.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
-        axes.set_axis_off()
+    for inches, panels in rows:
+        top -= inches * tall + _TITLE_INCHES
+        for at, panel in enumerate(panels):
+            left = across / 2 + inches * (at - len(panels) / 2 + 0.015)
+            box = np.array([[left, top + 0.06], [0.97 * inches, inches * tall - 0.06]])
+            axes = figure.add_axes(tuple((box / [across, down]).ravel()))
+            title, detail = panel(axes, view)
+            axes.set_title(f"{title}\n{detail}", fontsize=9)
+            axes.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
+            axes.set_axis_off()
     return figure
+
+
+def _rows(view: View) -> list[tuple[float, list[Panel]]]:
+    """Each row's panels, with their width in inches."""
+    steps: list[Panel] = [_found, _saliency, _kept, _pyramid, _words]
+    absent: dict[Panel, bool] = {_saliency: view.saliency is None, _words: view.words is None}
+    steps = [panel for panel in steps if not absent.get(panel)]
+    if view.explanations:
+        return [(_EVIDENCE_INCHES, [_prediction, *_evidence_panels(view)]), (_STEP_INCHES, steps)]
+    height, width = view.picture.shape[:2]
+    columns = 2 if len(steps) == 4 and width > height else len(steps)
+    steps, columns = ([_picture, *steps], 3) if len(steps) == 5 else (steps, columns)
+    return [(_PANEL_INCHES, steps[at : at + columns]) for at in range(0, len(steps), columns)]
+
+
+def _prediction(axes: Axes, view: View) -> tuple[str, str]:
+    axes.imshow(view.picture)
+    best = view.explanations[0]
+    return f"Predicted: {shorten(prediction_of(best), 44)}", figures_of(best)
+
+
+def prediction_of(explanation: Explanation) -> str:
+    return str(explanation.predicted)
+
+
+def figures_of(explanation: Explanation) -> str:
+    return f"score {explanation.score:.3f}"
+
+
+def sum_of(explanation: Explanation) -> str:
+    """How the score comes about."""
+    assert explanation.shares is not None
+    return f"{explanation.shares.sum():+.3f} from the points, {explanation.bias:+.3f} bias"
+
+
+def _evidence_panels(view: View) -> list[Panel]:
+    """All the maps have one scale of colours, so that they can be compared."""
+    if view.explanations[0].shares is None:
+        return [_no_evidence]
+    maps = [explanation.heat_map() for explanation in view.explanations]
+    limit = np.abs(maps).max() or 1.0
+    return [
+        partial(_evidence, explanation=explanation, heat=heat / limit)
+        for explanation, heat in zip(view.explanations, maps, strict=True)
+    ]
+
+
+def _evidence(
+    axes: Axes, view: View, explanation: Explanation, heat: np.ndarray
+) -> tuple[str, str]:
+    grey = axes.imshow(view.picture.mean(2), "gray", vmin=-170, vmax=290)  # pale, under the colours
+    colours = np.where(heat[..., None] > 0, _FOR, _AGAINST)
+    axes.imshow(np.dstack([colours, 0.85 * np.abs(heat)]), extent=grey.get_extent())
+    title = f"Evidence for {shorten(str(explanation.label), 24)} in red, against it in blue"
+    return title, f"score {explanation.score:.3f}: {sum_of(explanation)}"
+
+
+def _no_evidence(axes: Axes, view: View) -> tuple[str, str]:
+    text = fill(f"There is no heat map, since {view.explanations[0].why_no_shares}.", 44)
+    axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center")
+    return "", ""
 
 
 def _picture(axes: Axes, view: View) -> tuple[str, str]:
@@ -144,4 +215,5 @@ def _backdrop(axes: Axes, view: View) -> None:
 
 def _dot(view: View, width: float) -> float:
     """The area of a marker, smaller where many points would otherwise merge."""
-    return width**2 * min(1.0, 6000 / max(1, len(view.found.scales)))
+    shrink = _STEP_INCHES / _PANEL_INCHES if view.explanations else 1.0
+    return (shrink * width) ** 2 * min(1.0, 6000 / max(1, len(view.found.scales)))

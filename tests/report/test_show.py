@@ -41,6 +41,13 @@ def saved(labelled, tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def trained(labelled, tmp_path_factory):
+    model = build_model(compose(SMALL)).fit(labelled[0][:9], labelled[1][:9])
+    model.save(path := tmp_path_factory.mktemp("model") / "model.safetensors")
+    return path
+
+
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_stage_can_be_shown(option, image, labelled, tmp_path, device):
     model = build_model(compose([option, *SMALL, f"device={device}"]))
@@ -67,12 +74,50 @@ def test_the_words_and_cells_are_those_of_the_models_vector(saved, image, device
 
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [(1, 1), (8, 2000), (900, 40)])
-def test_any_picture_is_drawn(size, saved, tmp_path):
+@pytest.mark.parametrize("model", ["saved", "trained"])
+def test_any_picture_is_drawn(size, model, tmp_path, request):
+    saved = request.getfixturevalue(model)
     Image.fromarray(texture(*size)).save(tmp_path / "in.png")
     done = command("show", tmp_path / "in.png", "--model", saved, "-o", tmp_path / "new/out.png")
     assert done.returncode == 0, done.stderr
     with Image.open(tmp_path / "new/out.png") as drawn:
         assert drawn.format == "PNG" and 300 < min(drawn.size) <= max(drawn.size) < 3000
+
+
+def test_the_prediction_and_both_scores_are_printed(trained, image, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "show-1.png").write_text("somebody's own")
+    done = command("show", image, "--model", trained, "--label", "checks")
+    scores = gpubof.load(trained).decision_function([image])[0]
+    wrote, predicted, first, second = done.stdout.splitlines()
+    assert wrote.endswith("wrote show-2.png") and predicted == "predicted: blobs"
+    assert first.startswith(f"blobs: score {scores[1]:.3f}")
+    assert second.startswith(f"checks: score {scores[2]:.3f}")
+    assert (tmp_path / "show-1.png").read_text() == "somebody's own"
+
+
+def test_the_maps_are_red_for_a_class_and_blue_against_it(trained, tmp_path):
+    halves = [picture(kind, 50)[:80, :80] for kind in ("bars", "checks")]
+    Image.fromarray(np.hstack(halves)).save(path := tmp_path / "both.png")
+    engine = engine_of(gpubof.load(trained))
+    views = [inspect_image(engine, path, label) for label in ("bars", "checks")]
+    once, twice = sorted(views, key=lambda view: len(view.explanations))
+    assert len(once.explanations) == 1  # the prediction is not drawn again
+    with drawing():
+        figure = draw_view(twice)
+    assert figure.axes[0].get_title().startswith(f"Predicted: {once.explanations[0].label}")
+    for axes in figure.axes[1:3]:
+        red, _, blue, opacity = np.moveaxis(axes.images[1].get_array(), 2, 0)
+        left, right = (half.sum() for half in np.hsplit((red - blue) * opacity, 2))
+        assert left > 0 > right if "for bars" in axes.get_title() else right > 0 > left
+
+
+def test_a_kernel_svm_gets_its_prediction_and_a_reason(labelled, image, tmp_path):
+    model = build_model(compose(["classifier=chi2_svm", *SMALL]))
+    model.fit(labelled[0][:9], labelled[1][:9]).save(path := tmp_path / "model.safetensors")
+    done = command("show", image, "--model", path, "-o", tmp_path / "out.png")
+    assert "\npredicted: blobs\n" in done.stdout and "There is no heat map, since" in done.stdout
+    assert done.returncode == 0 and (tmp_path / "out.png").exists()
 
 
 def test_ready_made_features_are_drawn_without_a_picture(tmp_path):
@@ -102,11 +147,15 @@ def test_a_models_rule_can_be_replaced(saved, image, tmp_path):
         ("{image} -o {folder}/out.txt", "must end in"),
         ("{image} selection=iks selection.threshold=-1 -o {out}", "selection.threshold"),
         ("{image} selection._target_=test_show.NeedsLabels -o {out}", "--model"),
+        ("{image} --label bars -o {out}", "needs --model"),
+        ("{image} --model {model} --label bars -o {out}", "fitted without labels"),
+        ("{image} --model {trained} --label blob -o {out}", "Its classes are: blobs, "),
         ("{image} --model {model} features.step=2 -o {out}", "features.step=2"),
     ],
 )
-def test_mistakes_get_a_message(arguments, message, saved, image, tmp_path):
+def test_mistakes_get_a_message(arguments, message, saved, trained, image, tmp_path):
     names = {"folder": tmp_path, "out": tmp_path / "out.png", "image": image, "model": saved}
+    names["trained"] = trained
     done = command("show", *(argument.format(**names) for argument in arguments.split()))
     assert done.returncode == 1 and message in done.stderr
     assert not list(tmp_path.iterdir())

@@ -1,0 +1,197 @@
+"""A prediction, and the share that each of the image's points has in a class's score."""
+
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpubof.classify.terms import terms_of
+from gpubof.core import checks
+from gpubof.core.errors import UserError
+from gpubof.core.labels import best_labels
+from gpubof.core.records import Features
+from gpubof.core.stage import check_is_fitted, is_own
+from gpubof.engine import Engine
+from gpubof.estimator import BagOfFeatures, engine_of
+from gpubof.runtime.context import Context
+from gpubof.runtime.threads import slices
+
+_LEAST_SPREAD = 0.02  # of the longer side; a sharper map shows single points' noise
+_POINTS_AT_ONCE = 4096
+_MOST_SUGGESTED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """What `explain` gives: an image's score for one class, as `shares.sum() + bias`.
+
+    Attributes
+    ----------
+    predicted
+        The model's label for the image.
+    label
+        The class that the rest is about.
+    score : float
+        The classifier's score for `label`.
+    size : (int, int)
+        The image's height and width as the model sees it, after any shrinking to `max_side`.
+    positions : ndarray of shape (N, 2)
+        x, y of the points that selection kept, in pixels of that size.
+    scales : ndarray of shape (N,)
+        The radius, in those pixels, of the region that each point describes.
+    shares : ndarray of shape (N,) or None
+        Each point's part of the score. A positive share speaks for `label`.
+    bias : float or None
+        The part of the score that belongs to no point.
+    why_no_shares : str or None
+        Why `shares` and `bias` are None, if they are.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> points = np.array([[4.0, 9.0], [30.0, 9.0]]), np.ones(2)
+    >>> heat = Explanation("cat", "cat", 1.0, (20, 40), *points, np.array([3, -1]), -1).heat_map()
+    >>> heat.shape, round(float(heat[:, :20].sum()), 3)
+    ((20, 40), 3.0)
+    """
+
+    predicted: Any
+    label: Any
+    score: float
+    size: tuple[int, int]
+    positions: np.ndarray
+    scales: np.ndarray
+    shares: np.ndarray | None = None
+    bias: float | None = None
+    why_no_shares: str | None = None
+
+    def heat_map(self, max_side: int = 300) -> np.ndarray:
+        """Spread each share over its point's region, as a Gaussian.
+
+        Parameters
+        ----------
+        max_side : int, default 300
+            A larger image gets a coarser map, with this many cells along its longer side.
+
+        Returns
+        -------
+        ndarray of shape (rows, columns)
+            It covers the whole image, and has the same sum as the shares.
+        """
+        checks.integer("max_side", max_side, 1)
+        if self.shares is None:
+            raise UserError(f"there is no heat map, since {self.why_no_shares}")
+        height, width = self.size
+        shrink = min(1.0, max_side / max(self.size))
+        heat = np.zeros([max(1, round(side * shrink)) for side in self.size])
+        spreads = np.maximum(self.scales / 2, _LEAST_SPREAD * max(self.size))
+        for part in slices(len(spreads), _POINTS_AT_ONCE):
+            x, y = self.positions[part].T
+            down = _gaussians(y, spreads[part], height, heat.shape[0])
+            across = _gaussians(x, spreads[part], width, heat.shape[1])
+            heat += down.T @ (across * self.shares[part, None])
+        return heat
+
+
+def _gaussians(centres: np.ndarray, spreads: np.ndarray, pixels: int, cells: int) -> np.ndarray:
+    """(N, cells) weights along one side of an image. Each row sums to 1."""
+    places = (np.arange(cells) + 0.5) * pixels / cells - 0.5
+    squares = ((places - centres[:, None]) / spreads[:, None]) ** 2
+    weights = np.exp((squares.min(1, keepdims=True) - squares) / 2)
+    return weights / weights.sum(1, keepdims=True)
+
+
+def explain(model: BagOfFeatures, image: Any, label: Any = None) -> Explanation:
+    """Predict an image's label, and divide a class's score among the image's points.
+
+    A linear classifier's score is a bias plus one term for each entry of the vector. Each term is
+    divided among the points in proportion to what they added to that entry, and under max pooling
+    it all goes to the winner. So the shares and the bias add up to the score.
+
+    Parameters
+    ----------
+    model : BagOfFeatures
+        A fitted model, on whose device the work is done. With a kernel SVM, or an encoder or
+        classifier of your own, the result has the prediction and the score, but no shares.
+    image : path, PIL image, array, tensor or Features
+        One image.
+    label : optional
+        The class whose evidence is wanted. The default is the one with the highest score.
+
+    Returns
+    -------
+    Explanation
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import BagOfFeatures, Vocabulary
+    >>> upright = [np.tile(np.arange(48, dtype=np.uint8) % n * 20, (48, 1)) for n in (7, 9, 11)]
+    >>> images = upright + [image.T for image in upright]
+    >>> model = BagOfFeatures(vocabulary=Vocabulary(4)).fit(images, ["upright"] * 3 + ["level"] * 3)
+    >>> why = explain(model, images[0])
+    >>> why.label, bool(np.isclose(why.shares.sum() + why.bias, why.score, atol=1e-4))
+    ('upright', True)
+    """
+    if not isinstance(model, BagOfFeatures):
+        raise UserError(f"explain takes a BagOfFeatures, as gpubof.load gives, not {model!r}")
+    check_is_fitted(model, "classifier_", "fit(images, labels)")
+    engine = engine_of(model)
+    index = None if label is None else index_of_class(engine, label)
+    with engine.working(), torch.no_grad():
+        batches, channel = engine.inputs(image).batches, engine.channel
+        if len(batches) != 1:
+            raise UserError(f"explain takes one image, not {len(batches)}")
+        described = batches.then(partial(channel.describe, batches=batches))
+        [batch] = described.then(partial(channel.select, context=batches.context))
+        return explain_points(engine, batch.points, index, batches.context)
+
+
+def index_of_class(engine: Engine, label: Any) -> int:
+    """A class may also be given by its text, which is all that a command line has."""
+    if engine.classifier_ is None:
+        raise UserError(f"the model was fitted without labels, and so has no class {label!r}")
+    names = [str(one) for one in engine.classes.tolist()]
+    for index, one in enumerate(engine.classes.tolist()):
+        if np.ndim(label) == 0 and label in (one, names[index]):
+            return index
+    nearest = get_close_matches(str(label), names, _MOST_SUGGESTED, cutoff=0)
+    some = "Its classes are" if len(nearest) == len(names) else "The most alike are"
+    raise UserError(f"the model has no class {label!r}. {some}: {', '.join(nearest)}")
+
+
+def explain_points(
+    engine: Engine, kept: Features, label_index: int | None, context: Context
+) -> Explanation:
+    """From the points that selection kept of one image. Call it within `engine.working`."""
+    encoder, classifier = engine.channel.encoding_, engine.classifier_
+    assert classifier is not None, "this engine was fitted without labels"
+    any_points = len(kept.descriptors) > 0
+    if any_points:
+        vectors = encoder.encode(kept, context)
+    else:
+        vectors = kept.strengths.new_zeros((1, engine.vector_length))
+    scores = classifier.scores(classifier.to_device(vectors), context).numpy(force=True)
+    index = int(scores.argmax()) if label_index is None else label_index
+    height, width = kept.sizes[0].tolist()
+    plain = Explanation(
+        predicted=best_labels(scores, engine.classes)[0].tolist()[0],
+        label=engine.classes.tolist()[index],
+        score=float(scores[0, index]),
+        size=(height, width),
+        positions=kept.positions.numpy(force=True),
+        scales=kept.scales.numpy(force=True),
+    )
+    if (terms := terms_of(classifier, vectors, index)) is None:
+        reason = (
+            f"only the linear SVM and Naive Bayes score by a sum over points, not {classifier!r}"
+        )
+        return replace(plain, why_no_shares=reason)
+    if not is_own(type(encoder)):  # a subclass may pool in another way than its parent
+        reason = f"gpubof cannot tell what each point adds in your own {type(encoder).__name__}"
+        return replace(plain, why_no_shares=reason)
+    shares = encoder.shares(kept, terms.entries, context) if any_points else kept.strengths
+    return replace(plain, shares=shares.numpy(force=True), bias=float(terms.biases[0]))
