@@ -3,15 +3,14 @@
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
 
-from gpubof.classify.terms import terms_of
 from gpubof.core import checks
 from gpubof.core.errors import UserError
-from gpubof.core.labels import best_labels
 from gpubof.core.records import Features
 from gpubof.core.stage import check_is_fitted, is_own
 from gpubof.engine import Engine
@@ -31,7 +30,7 @@ class Explanation:
     Attributes
     ----------
     predicted
-        The model's label for the image.
+        The model's label for the image, or for a multi-label model a tuple of its labels.
     label
         The class that the rest is about.
     score : float
@@ -46,6 +45,8 @@ class Explanation:
         Each point's part of the score. A positive share speaks for `label`.
     bias : float or None
         The part of the score that belongs to no point.
+    probability : float or None
+        The probability of `label`, or None if the model has no calibration.
     why_no_shares : str or None
         Why `shares` and `bias` are None, if they are.
 
@@ -66,6 +67,7 @@ class Explanation:
     scales: np.ndarray
     shares: np.ndarray | None = None
     bias: float | None = None
+    probability: float | None = None
     why_no_shares: str | None = None
 
     def heat_map(self, max_side: int = 300) -> np.ndarray:
@@ -177,21 +179,24 @@ def explain_points(
     scores = classifier.scores(classifier.to_device(vectors), context).numpy(force=True)
     index = int(scores.argmax()) if label_index is None else label_index
     height, width = kept.sizes[0].tolist()
+    [predicted] = classifier.predict_from(scores).tolist()
+    classes, calibrated = engine.classes.tolist(), classifier.calibrated_temperature_ is not None
     plain = Explanation(
-        predicted=best_labels(scores, engine.classes)[0].tolist()[0],
-        label=engine.classes.tolist()[index],
+        predicted=tuple(compress(classes, predicted)) if classifier.multi_label_ else predicted,
+        label=classes[index],
         score=float(scores[0, index]),
         size=(height, width),
         positions=kept.positions.numpy(force=True),
         scales=kept.scales.numpy(force=True),
+        probability=float(classifier.probabilities(scores)[0, index]) if calibrated else None,
     )
-    if (terms := terms_of(classifier, vectors, index)) is None:
-        reason = (
-            f"only the linear SVM and Naive Bayes score by a sum over points, not {classifier!r}"
-        )
+    for stage in encoder, classifier:
+        if not is_own(type(stage)):  # even a subclass of ours may work in another way
+            reason = f"gpubof cannot tell what a point adds in your own {type(stage).__name__}"
+            return replace(plain, why_no_shares=reason)
+    if (linear := classifier.terms(vectors, index)) is None:
+        reason = f"{classifier!r} does not score by a sum over points, as a linear SVM does"
         return replace(plain, why_no_shares=reason)
-    if not is_own(type(encoder)):  # a subclass may pool in another way than its parent
-        reason = f"gpubof cannot tell what each point adds in your own {type(encoder).__name__}"
-        return replace(plain, why_no_shares=reason)
-    shares = encoder.shares(kept, terms.entries, context) if any_points else kept.strengths
-    return replace(plain, shares=shares.numpy(force=True), bias=float(terms.biases[0]))
+    terms, biases = linear
+    shares = encoder.shares(kept, terms, context) if any_points else kept.strengths
+    return replace(plain, shares=shares.numpy(force=True), bias=float(biases[0]))

@@ -116,6 +116,27 @@ def test_a_large_image_is_explained_at_the_size_that_the_model_sees(model):
     np.testing.assert_allclose(coarse, pooled, atol=0.02 * abs(pooled).max())
 
 
+def test_the_probability_is_the_classifiers_if_it_has_one(model, labelled):
+    image, older = labelled[0][7], copy(model)
+    expected = model.classifier_.predict_proba(model.encode([image]))[0]
+    assert [explain(model, image, k).probability for k in (10, 20, 30)] == pytest.approx(expected)
+    older.classifier_ = copy(model.classifier_)
+    del older.classifier_.calibrated_temperature_
+    assert explain(older, image).probability is None
+
+
+@pytest.mark.parametrize("classifier", [SVM(), NaiveBayes()], ids=repr)
+def test_each_label_of_a_multi_label_model_is_explained(classifier, labelled):
+    images, kinds = labelled[0][:12], labelled[1][:12].tolist()
+    labels = [{kind} if kind == "blobs" else {kind, "regular"} for kind in kinds]
+    model = fitted(images, kinds)
+    model.classifier_ = classifier.fit(vectors := model.encode(images), labels)
+    for label, score in zip(model.classes_, classifier.decision_function(vectors)[0], strict=True):
+        why = explain(model, images[0], label)
+        assert why.predicted == ("bars", "regular")
+        assert why.shares.sum() + why.bias == pytest.approx(score, rel=1e-4)
+
+
 def test_a_label_keeps_its_type_and_may_be_given_as_text(model, labelled):
     image = labelled[0][0]
     assert [explain(model, image, label).label for label in (None, 20, "30")] == [10, 20, 30]

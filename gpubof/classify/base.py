@@ -171,6 +171,27 @@ class Classifier(Stage):
         """
         raise NotImplementedError
 
+    def terms(
+        self, vectors: torch.Tensor, label_index: int
+    ) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """Take a class's scores apart into a term for each entry and a bias, if they are linear.
+
+        `gpubof.explain` calls this on gpubof's own classifiers, and a new one need not write it.
+
+        Parameters
+        ----------
+        vectors : torch.Tensor
+            As for `scores`.
+        label_index : int
+            The class's place in `classes_`.
+
+        Returns
+        -------
+        (torch.Tensor, torch.Tensor) or None
+            The (n, D) terms and the (n,) biases, or None if a score is no such sum.
+        """
+        return None
+
     def fit(
         self,
         vectors: Any,

@@ -157,3 +157,10 @@ class NaiveBayes(StreamingClassifier):
         evidence = _RAW.block(vectors, context.backend).times(table, len(self.log_priors_))
         joint = evidence + self.log_priors_
         return joint if self.multi_label_ else joint.log_softmax(1)
+
+    def terms(self, vectors: torch.Tensor, label_index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        biases = self.log_priors_[label_index].expand(len(vectors))
+        if not self.multi_label_:  # the posterior's normaliser belongs to no entry
+            joint = vectors.double() @ self.weights_.T.double() + self.log_priors_
+            biases = biases - joint.logsumexp(1)
+        return vectors * self.weights_[label_index], biases

@@ -257,6 +257,14 @@ class SVM(StreamingClassifier):
             sums = self._decay(kernels.distances(sums, self.own_sums_, block.own_sums(spec.term)))
         return torch.addmm(self.biases_, sums.T, self.coefficients_)
 
+    def terms(
+        self, vectors: torch.Tensor, label_index: int
+    ) -> tuple[torch.Tensor, torch.Tensor] | None:
+        if self.kernel != "linear":
+            return None
+        terms = self._spec.normalisation(vectors) * self.weights_[label_index]
+        return terms, self.biases_[label_index].expand(len(vectors))
+
     @property
     def _spec(self) -> KernelSpec:
         spec = kernels.spec_of(self.kernel, self.normalise_, self.non_negative_, self.a, self.b)

@@ -82,15 +82,18 @@ def _rows(view: View) -> list[tuple[float, list[Panel]]]:
 def _prediction(axes: Axes, view: View) -> tuple[str, str]:
     axes.imshow(view.picture)
     best = view.explanations[0]
-    return f"Predicted: {shorten(prediction_of(best), 44)}", figures_of(best)
+    whose = f"{shorten(str(best.label), 20)}: " if isinstance(best.predicted, tuple) else ""
+    return f"Predicted: {shorten(prediction_of(best), 44)}", whose + figures_of(best)
 
 
 def prediction_of(explanation: Explanation) -> str:
-    return str(explanation.predicted)
+    labels = explanation.predicted
+    return ", ".join(map(str, labels)) or "no label" if isinstance(labels, tuple) else str(labels)
 
 
 def figures_of(explanation: Explanation) -> str:
-    return f"score {explanation.score:.3f}"
+    score, probability = f"score {explanation.score:.3f}", explanation.probability
+    return score if probability is None else f"{score}, probability {probability:.1%}"
 
 
 def sum_of(explanation: Explanation) -> str:

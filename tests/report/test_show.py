@@ -91,7 +91,7 @@ def test_the_prediction_and_both_scores_are_printed(trained, image, tmp_path, mo
     scores = gpubof.load(trained).decision_function([image])[0]
     wrote, predicted, first, second = done.stdout.splitlines()
     assert wrote.endswith("wrote show-2.png") and predicted == "predicted: blobs"
-    assert first.startswith(f"blobs: score {scores[1]:.3f}")
+    assert first.startswith(f"blobs: score {scores[1]:.3f}, probability ")
     assert second.startswith(f"checks: score {scores[2]:.3f}")
     assert (tmp_path / "show-1.png").read_text() == "somebody's own"
 
