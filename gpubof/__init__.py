@@ -8,6 +8,7 @@ __version__ = "0.3.0"
 # Names are imported on first use, so that `gpubof --help` need not wait for torch.
 _EXPORTS = {
     "estimator": ["BagOfFeatures", "load"],
+    "explanation": ["Explanation", "explain"],
     "data.sources.inputs": ["Batch", "read_image"],
     "data.batches": ["Batches"],
     "core.records": ["Features", "Images"],
