@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
@@ -17,15 +18,17 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from gpubof.channel import Channel, Encoded
-from gpubof.classify.base import Classifier, encode_labels
+from gpubof.channel import STAGES, Channel, Encoded
+from gpubof.classify.base import Classifier
+from gpubof.classify.labels import encode_labels
 from gpubof.classify.svm import SVM
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, ResultWarning, UserError
 from gpubof.core.learnt import check_fitted
 from gpubof.core.model_file import flatten, read_stage, rebuild, write_stage
-from gpubof.core.stage import Stage, classes_within, clone
+from gpubof.core.stage import Stage, classes_within, clone, defaults_of
 from gpubof.data.batches import Batches
+from gpubof.data.decoders.read import is_path
 from gpubof.data.decoders.reading import Reading
 from gpubof.data.sources.inputs import Batch, Handler, fail
 from gpubof.features.base import Extractor
@@ -75,7 +78,7 @@ class NoCache:
         return parts
 
     def remember(
-        self, name: str, settings: object, compute: Callable[[], torch.Tensor]
+        self, training: Inputs, name: str, settings: object, compute: Callable[[], torch.Tensor]
     ) -> torch.Tensor:
         """A tensor that the classifier derives from its training vectors, such as a Gram matrix."""
         return compute()
@@ -132,7 +135,10 @@ class Engine(Stage):
     Call `fit`, `vectors` and `scores` within `working`.
     """
 
+    frozen = ("encoder",)
+
     channels_: list[Channel]
+    encoder_: Any  # the engine that `channels_` were taken from, or None if they were learnt
     classifier_: Classifier | None  # None after fitting without labels
     reading_rule_: int  # the `Reading.rule` by which the training pictures were read
 
@@ -146,6 +152,7 @@ class Engine(Stage):
         max_side: int | None = 300,
         threads: int | None = None,
         bands: Sequence[int] | None = None,
+        encoder: Any = None,
     ) -> None:
         self.channels = channels
         self.classifier = classifier
@@ -155,6 +162,16 @@ class Engine(Stage):
         self.max_side = max_side
         self.threads = threads
         self.bands = bands
+        self.encoder = encoder
+
+    @property
+    def origin(self) -> "Engine":
+        """The engine whose channels, seed and reading make the vectors: `encoder`'s, or this."""
+        if "channels_" in vars(self):
+            return vars(self).get("encoder_") or self
+        if self.encoder is None:
+            return self
+        return self.prepared((id(self.encoder), self.device), self._open_encoder)
 
     @property
     def given_classifier(self) -> Classifier:
@@ -164,7 +181,7 @@ class Engine(Stage):
     @property
     def channel(self) -> Channel:
         """The engine's one channel: the fitted one, or before `fit` the one that it was given."""
-        [channel] = vars(self).get("channels_", self.channels)
+        [channel] = vars(self.origin).get("channels_", self.channels)
         return channel
 
     @property
@@ -175,8 +192,9 @@ class Engine(Stage):
     @property
     def reading(self) -> Reading:
         """How pictures become pixels. A fitted engine reads them as it did in training."""
-        bands: Any = self.bands  # of any sequence type, which `Reading` checks
-        return Reading(self.max_side, bands, vars(self).get("reading_rule_", Reading.rule))
+        origin: Any = self.origin  # whose bands are any sequence, which `Reading` checks
+        rule = vars(origin).get("reading_rule_", Reading.rule)
+        return Reading(origin.max_side, origin.bands, rule)
 
     @property
     def vector_length(self) -> int:
@@ -204,6 +222,8 @@ class Engine(Stage):
         checks.seed("seed", self.seed)
         _ = self.reading  # which checks its own settings
         checks.integer("threads", self.threads, 1, 4096, optional=True)
+        if self.encoder is not None:
+            self._refuse_what_the_encoder_decides()
 
     def check_learnt(self) -> None:
         if len(self.channels_) != len(self.channels):
@@ -215,8 +235,9 @@ class Engine(Stage):
 
     def check_problem(self, count: int) -> None:
         """Refuse, before any image is read, a classifier that cannot learn from `count` images."""
-        kind = self.channel.stage("encoding").kind
-        length = sum(channel.planned_length for channel in self.channels)
+        kind, origin = self.channel.current("encoding").kind, self.origin
+        planned = (channel.planned_length for channel in self.channels)
+        length = sum(planned) if origin is self else origin.vector_length
         self.given_classifier.check_problem(kind, count, length, resolve_device(self.device))
 
     @contextmanager
@@ -230,8 +251,9 @@ class Engine(Stage):
             yield threads
 
     def context(self) -> Context:
+        """The backend, and the seed of all before the classifier, which is an `encoder`'s own."""
         backend = resolve_backend(self.backend, resolve_device(self.device))
-        return Context(backend.setting, int(self.seed))
+        return Context(backend.setting, int(self.origin.seed))
 
     def inputs(
         self, images: Any, context: Context | None = None, on_unreadable: Handler = fail
@@ -244,21 +266,27 @@ class Engine(Stage):
 
     def fit(self, inputs: Inputs, labels: Any = None, cache: NoCache = NO_CACHE) -> Tally:
         """Learn every stage, or without labels all but the classifier. All ranks end up alike."""
-        batches, tally = replace(inputs.batches, retain=True), Tally()
+        origin, tally = self.origin, Tally()
+        batches = replace(inputs.batches, retain=origin is self)
         if not len(batches):
             raise UserError("there are no images to fit to")
         context = batches.context
         if labels is not None:
-            classes, label_indices = encode_labels(labels, len(batches))
+            labels = list(labels) if isinstance(labels, Iterator) else labels
+            _, label_indices = encode_labels(labels, len(batches))
+            self.given_classifier.check_labels(label_indices)
             batches = replace(batches, labels=label_indices)
             if context.ranks.count == 1:  # a refusal on one rank would leave the others waiting
                 self.check_problem(len(batches))
         training = replace(inputs, batches=batches)
-        self.channels_, self.classifier_ = clone(self.channels), None
-        self.reading_rule_ = self.reading.rule
-        for channel in self.channels_:
-            cache.fit_channel(channel, training)
-        self.channels_ = self._from_leader(self.channels_, context.ranks)
+        self.classifier_ = None
+        if origin is self:
+            self.channels_, self.reading_rule_ = clone(self.channels), self.reading.rule
+            for channel in self.channels_:
+                cache.fit_channel(channel, training)
+            self.channels_ = self._from_leader(self.channels_, context.ranks)
+        else:
+            self._take_channels(origin)
         if labels is None:
             return tally
         parts = tally.count(training, self.vectors(training, cache))
@@ -266,10 +294,12 @@ class Engine(Stage):
             with context.timer.stage("classify"):
                 self.classifier_ = clone(self.given_classifier).fit_batches(
                     (part.vectors for part in parts),
-                    classes[label_indices],
+                    labels,
                     self.vector_length,
                     batches.device,
-                    replace(context, remember=cache.remember),
+                    replace(
+                        context, seed=int(self.seed), remember=partial(cache.remember, training)
+                    ),
                     self.channel.encoding_.kind,
                 )
         else:
@@ -300,8 +330,13 @@ class Engine(Stage):
         return cache.record(channel, inputs, batches.map(score, "classifying"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file. An `encoder` is stored whole, and holds the fitted channels."""
+        stored = copy(self)
+        stored.encoder = vars(stored).pop("encoder_", None)
+        if stored.encoder is not None:
+            del stored.channels_, stored.reading_rule_
         with replacing(Path(path).expanduser()) as draft:
-            write_stage(self, draft)
+            write_stage(stored, draft)
 
     @classmethod
     def load(
@@ -314,6 +349,10 @@ class Engine(Stage):
         try:
             if not isinstance(engine, cls):
                 raise TypeError(f"it holds a {type(engine).__name__}")
+            if "encoder_" in vars(engine) or not isinstance(engine.encoder, cls | None):
+                raise TypeError("its encoder is not stored in it")
+            if engine.encoder is not None:
+                engine._take_channels(engine.encoder.set_params(device=device))
             check_fitted(engine.set_params(device=device, backend=backend, threads=None))
         except (ValueError, TypeError, AttributeError, LookupError) as error:
             raise UserError(
@@ -321,6 +360,45 @@ class Engine(Stage):
                 "If a later release wrote it, upgrade gpubof."
             ) from None
         return engine
+
+    def _open_encoder(self) -> "Engine":
+        """All before the classifier of the model that `encoder` gives, on this engine's device."""
+        given, device = self.encoder, resolve_device(self.device)
+        if is_path(given):
+            given = Engine.load(given, self.device, self.backend)
+        given = getattr(given, "estimator", given)  # from within scikit-learn's `FrozenEstimator`
+        if not (isinstance(given, Stage) and "channels_" in vars(given)):
+            allowed = (
+                "a fitted BagOfFeatures, or the path of a model file. A search unfits the models "
+                "in its grid: list their paths, or wrap each in scikit-learn's FrozenEstimator"
+            )
+            raise BadSetting("encoder", self.encoder, allowed)
+        model: Any = vars(given).get("encoder_") or given
+        channels = model.channels_
+        kept = {name: getattr(model, name) for name in ("seed", "max_side", "bands")}
+        origin = Engine(clone(channels), device=self.device, **kept)
+        if resolve_device(model.device) != device:
+            channels = rebuild(*flatten(channels), device, classes_within(origin))
+        origin.channels_, origin.reading_rule_ = channels, model.reading_rule_
+        origin.classifier_ = None
+        return origin
+
+    def _take_channels(self, origin: "Engine") -> None:
+        self.encoder_, self.channels_ = origin, origin.channels_
+        self.reading_rule_ = origin.reading_rule_
+
+    def _refuse_what_the_encoder_decides(self) -> None:
+        bands: Any = self.bands
+        asked, used = Reading(self.max_side, bands), self.reading
+        given = [name for name in STAGES for one in self.channels if getattr(one, name) is not None]
+        for name in ("max_side", "bands"):
+            if getattr(asked, name) not in (defaults_of(Engine)[name], getattr(used, name)):
+                given.append(name)
+        if given:
+            raise UserError(
+                f"{' and '.join(given)} cannot be set beside an encoder, which decides everything "
+                "before the classifier. Leave out one or the other."
+            )
 
     def _from_leader(self, fitted: Any, ranks: Ranks) -> Any:
         """Rank 0's fitted stages, since another rank's may be missing or differ by rounding."""

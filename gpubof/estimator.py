@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from gpubof.channel import STAGES, Channel
-from gpubof.classify.base import Classifier, as_decisions
-from gpubof.core.labels import best_labels
+from gpubof.classify.base import Classifier
 from gpubof.core.learnt import declared
 from gpubof.core.stage import Stage, check_is_fitted, defaults_of, learnt_of
 from gpubof.encoding.base import Encoder
@@ -55,6 +54,9 @@ class BagOfFeatures(Stage):
     bands : sequence of int, optional
         One band of each picture to read as grey, or three to read as red, green and blue, counted
         from 0. The default is the colours that the file declares.
+    encoder : BagOfFeatures or path, optional
+        A fitted or saved model, from which everything before the classifier is taken, so that `fit`
+        learns only the classifier. The first four stages, `max_side` and `bands` are then its own.
 
     Attributes
     ----------
@@ -78,8 +80,12 @@ class BagOfFeatures(Stage):
     ['upright', 'level']
     """
 
+    frozen = ("encoder",)
+
     channels_: list[Channel]
     classifier_: Classifier
+    encoder_: Engine
+    reading_rule_: int
 
     def __init__(
         self,
@@ -94,6 +100,7 @@ class BagOfFeatures(Stage):
         max_side: int | None = 300,
         threads: int | None = None,
         bands: Sequence[int] | None = None,
+        encoder: "BagOfFeatures | str | os.PathLike[str] | None" = None,
     ) -> None:
         self.features = features
         self.selection = selection
@@ -106,6 +113,7 @@ class BagOfFeatures(Stage):
         self.max_side = max_side
         self.threads = threads
         self.bands = bands
+        self.encoder = encoder
 
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Learn every stage. A fit that fails leaves the model as it was.
@@ -114,7 +122,8 @@ class BagOfFeatures(Stage):
         ----------
         images : collection of n images
         labels : array-like of shape (n,), optional
-            All text or all numbers. Without labels, all but the classifier is learnt.
+            All text or all numbers. For a multi-label problem, an (n, classes) matrix of 0 and 1,
+            or a set of labels for each image. Without labels, all but the classifier is learnt.
         """
         engine = engine_of(self)
         engine.forget()
@@ -156,14 +165,27 @@ class BagOfFeatures(Stage):
         return self._collect(images, self.vector_length, resolve_device(self.device), scored=False)
 
     def predict(self, images: Any) -> np.ndarray:
-        """The (n,) labels, of the type that `fit` was given.
+        """The (n,) labels, of the type that `fit` was given; if multi-label, (n, classes) 0 and 1.
 
         Parameters
         ----------
         images : collection of n images
         """
         scores = self._collect(images, len(self.classes_), _HOST, scored=True)
-        return best_labels(scores.numpy(), self.classes_)[0]
+        return self.classifier_.predict_from(scores)
+
+    def predict_proba(self, images: Any) -> np.ndarray:
+        """(n, classes) calibrated probabilities, in the order of `classes_`.
+
+        A row adds up to 1, unless the model is multi-label.
+
+        Parameters
+        ----------
+        images : collection of n images
+        """
+        width = len(self.classes_)
+        self.classifier_.probabilities(np.zeros((1, width)))  # which refuses before the work
+        return self.classifier_.probabilities(self._collect(images, width, _HOST, scored=True))
 
     def decision_function(self, images: Any) -> np.ndarray:
         """(n, classes) scores in the order of `classes_`; (n,) for two, as in scikit-learn.
@@ -172,10 +194,11 @@ class BagOfFeatures(Stage):
         ----------
         images : collection of n images
         """
-        return as_decisions(self._collect(images, len(self.classes_), _HOST, scored=True).numpy())
+        scores = self._collect(images, len(self.classes_), _HOST, scored=True)
+        return self.classifier_.decisions_from(scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The fraction of the images that get their true label, from 0 to 1.
+        """The accuracy, or for a multi-label model the mean average precision, from 0 to 1.
 
         Parameters
         ----------
@@ -185,9 +208,8 @@ class BagOfFeatures(Stage):
         sample_weight : array-like of shape (n,), optional
             By default all images count alike.
         """
-        from sklearn.metrics import accuracy_score
-
-        return accuracy_score(y, self.predict(X), sample_weight=sample_weight)
+        scores = self._collect(X, len(self.classes_), _HOST, scored=True)
+        return self.classifier_.score_from(scores.numpy(), y, sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as one safetensors file, which `gpubof.load` opens.
@@ -253,7 +275,7 @@ class BagOfFeatures(Stage):
         import sklearn  # noqa: F401 (transform makes data frames only once it is imported)
 
         if transform is not None:
-            self._sklearn_output_config = {"transform": transform}  # the name that `clone` copies
+            self._sklearn_output_config = {"transform": transform}
         return self
 
     def set_params(self, **params: Any) -> Self:
@@ -280,7 +302,7 @@ class BagOfFeatures(Stage):
         from sklearn.utils import ClassifierTags, TransformerTags
 
         tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_label=True)
         tags.transformer_tags = TransformerTags(preserves_dtype=[])
         return tags
 
@@ -360,7 +382,11 @@ def load(
     ...     load(path, device="cpu").transform(images).shape
     (2, 84)
     """
-    engine = Engine.load(path, device, backend, trusted)
+    return _model_of(Engine.load(path, device, backend, trusted))
+
+
+def _model_of(engine: Engine) -> BagOfFeatures:
     settings = engine.get_params(deep=False)
+    settings["encoder"] = engine.encoder and _model_of(engine.encoder)
     [channel] = settings.pop("channels")
     return BagOfFeatures(**channel.get_params(deep=False), **settings)._take_learnt(engine)

@@ -5,9 +5,10 @@ import pandas
 import pytest
 import torch
 from PIL import Image
-from support import SMALL, python, refusal, texture
+from support import REPOSITORY, SMALL, python, refusal, texture
 
 import gpubof
+from gpubof.classify.average_precision import mean_average_precision
 
 WITHOUT_SCIKIT_LEARN = """
 import sys
@@ -106,3 +107,26 @@ def test_a_model_reads_the_bands_that_it_was_given(labelled, tmp_path):
     np.testing.assert_array_equal(vectors, small().fit_transform(blue))
     with pytest.raises(gpubof.BadSetting, match=r"^bands="):
         small(bands=[0, 1]).fit(["missing.png"])
+
+
+def test_multi_label_models_are_scored_by_average_precision(labelled, tmp_path):
+    images, labels = labelled
+    sets = [
+        {"regular"} if one == "bars" else {"soft"} if one == "blobs" else set() for one in labels
+    ]
+    sets[0], sets[1] = {"regular", "soft"}, set()
+    truth = np.array([[name in one for name in ("regular", "soft")] for one in sets], int)
+    small(selection=gpubof.Supervised(words=8)).fit(images, iter(sets)).save(tmp_path / "model")
+    model = gpubof.load(tmp_path / "model")
+    scores = model.decision_function(images)
+    assert model.classes_.tolist() == ["regular", "soft"] and scores.shape == (24, 2)
+    np.testing.assert_array_equal(model.predict(images), scores > 0)
+    np.testing.assert_array_equal(model.predict_proba(images) > 0.5, scores > 0)
+    assert model.score(images, sets) == model.score(images, truth)
+    assert model.score(images, sets) == mean_average_precision(truth > 0, scores) > 0.8
+
+
+def test_a_model_without_calibration_says_so_before_reading_any_image():
+    old = gpubof.load(REPOSITORY / "tests/models/0.2.0/linear_dual.safetensors")
+    with pytest.raises(gpubof.UserError, match="refit it"):
+        old.predict_proba(["missing.png"])

@@ -44,6 +44,11 @@ def rebuild(
     return _from_tree(json.loads(tree), tensors, list(trusted), device, FORMAT)
 
 
+def digest_of(value: Any) -> str:
+    """A digest of all that `flatten` would store, on whichever device it is."""
+    return _checksum(*flatten(value))
+
+
 def write_stage(stage: Stage, path: Path) -> None:
     tree, tensors = flatten(stage)
     metadata = {

@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
 from inspect import Parameter, signature
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -16,6 +16,7 @@ from gpubof.core.errors import BadSetting, UserError
 Value = TypeVar("Value")
 _PREPARING = threading.RLock()
 _VARIADIC = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+_ASKED_OF_SCIKIT_LEARN = {"_metadata_request", "_sklearn_output_config"}  # which clones keep
 
 
 def is_learnt(attribute: str) -> bool:
@@ -58,6 +59,8 @@ class Stage:
     """
 
     reads_files: ClassVar[bool] = False  # whether settings may name files, which a cache must watch
+    # Settings that hold something fitted. Clones share it, and `set_params` cannot reach into it.
+    frozen: ClassVar[tuple[str, ...]] = ()
 
     def check(self) -> None:
         """Raise `BadSetting` for a setting that cannot work. Called before any image is read."""
@@ -150,7 +153,7 @@ class Stage:
         params = {}
         for key in defaults_of(type(self)):
             params[key] = value = getattr(self, key)
-            if deep and _is_estimator(value):
+            if deep and _is_estimator(value) and key not in self.frozen:
                 params |= {f"{key}__{name}": inner for name, inner in value.get_params().items()}
         return params
 
@@ -167,6 +170,8 @@ class Stage:
             key, _, inner = name.partition("__")
             if key not in known:
                 raise UserError(f"Invalid parameter {key!r}: {self!r} has {', '.join(known)}")
+            if inner and key in self.frozen:
+                raise UserError(f"{name} cannot be set, since the {key} is already fitted")
             if inner:
                 nested[key][inner] = value
             else:
@@ -225,7 +230,7 @@ class Stage:
             if name not in self._metadata_of(method):
                 raise UserError(f"{type(self).__name__}.{method} takes no metadata called {name}")
             getattr(request, method).add_request(param=name, alias=alias)
-        self._metadata_request: Any = request  # the name that scikit-learn's `clone` copies
+        self._metadata_request: Any = request
         return self
 
     def _repr_html_(self) -> str | None:
@@ -243,6 +248,11 @@ class Stage:
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_prepared"}
+
+    def __sklearn_clone__(self) -> Self:
+        from sklearn.base import clone as clone_setting
+
+        return _copy_of(self, partial(clone_setting, safe=False))
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags
@@ -262,13 +272,21 @@ def clone(value: Value) -> Value:
         return kind(map(clone, given))
     if kind is dict:
         return cast(Value, {key: clone(item) for key, item in given.items()})
-    if not _is_estimator(given):
-        return deepcopy(value)
-    settings = clone(given.get_params(deep=False))
-    copy = kind(**settings)
+    return _copy_of(given, clone) if _is_estimator(given) else deepcopy(value)
+
+
+def _copy_of(stage: Any, clone_setting: Callable[[Any], Any]) -> Any:
+    frozen = stage.frozen if isinstance(stage, Stage) else ()
+    settings = {
+        key: value if key in frozen else clone_setting(value)
+        for key, value in stage.get_params(deep=False).items()
+    }
+    copy = type(stage)(**settings)
     for key, stored in copy.get_params(deep=False).items():
         if stored is not settings[key]:  # every clone would change the setting once more
             raise UserError(f"{type(copy).__name__}'s constructor must store {key} unchanged")
+    for name in vars(stage).keys() & _ASKED_OF_SCIKIT_LEARN:
+        setattr(copy, name, deepcopy(getattr(stage, name)))
     return copy
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import load, save
 
 from gpubof.channel import Channel, Encoded
 from gpubof.core.errors import UnreadableImage
-from gpubof.core.model_file import flatten, rebuild
+from gpubof.core.model_file import digest_of, flatten, rebuild
 from gpubof.core.stage import classes_within, clone, is_own, learnt_of
 from gpubof.data.decoders.read import read_pixels
 from gpubof.data.decoders.reading import Reading
@@ -28,7 +28,7 @@ from gpubof.runtime.timing import STAGES
 
 _POOLING = ("levels", "weights")  # gpubof's encoders learn the same whatever these are
 # These do not change a channel's vectors, or enter its key in another way, as the device does.
-_NOT_IN_KEY = {"channels", "classifier", "device", "backend", "threads"}
+_NOT_IN_KEY = {"channels", "classifier", "device", "backend", "threads", "encoder"}
 _QUICK_TO_READ = 4096  # a GPU remakes a cheap extractor's longer vectors as fast as they are read
 _SMALL_FILE = 1 << 18  # bytes, below which decoding is as quick as reading an entry
 
@@ -65,14 +65,9 @@ class Cache(NoCache):
         pooling = {key: value for key, value in encoder.get_params().items() if key in shared}
         stages = [channel.stage(name) for name in ("features", "selection", "vocabulary")]
         stages.append(encoder.set_params(**dict.fromkeys(pooling)))
-        general = self._engine.get_params(deep=False)
         key = fingerprint(
-            self._code, users_code(channel), self._contents(training),
-            np.asarray(batches.labels).tolist(), settings_of(stages),
-            settings_of({name: general[name] for name in general.keys() - _NOT_IN_KEY}),
-            batches.context.backend, machine.hardware(self._device),
-        )  # fmt: skip
-        self._keys[channel] = fingerprint(key, settings_of(pooling))
+            self._conditions(channel, training), _labels_of(training), settings_of(stages)
+        )
         if entry := self._store.open(key):
             file, note = entry
             with file:
@@ -117,12 +112,14 @@ class Cache(NoCache):
             draft.note = {"batches": batches, "skipped": reasons}
 
     def remember(
-        self, name: str, settings: object, compute: Callable[[], torch.Tensor]
+        self, training: Inputs, name: str, settings: object, compute: Callable[[], torch.Tensor]
     ) -> torch.Tensor:
         if self._device.type == "cuda":  # it computes these more quickly than a disk reads them
             return compute()
-        channels = [self._keys[channel] for channel in self._engine.channels_]
-        key = fingerprint(channels, users_code(self._engine), name, settings_of(settings))
+        vectors = [self._vectors_key(channel, training) for channel in self._engine.channels_]
+        key = fingerprint(
+            vectors, _labels_of(training), users_code(self._engine), name, settings_of(settings)
+        )
         return torch.from_numpy(self._array(key, name, lambda: compute().contiguous().numpy()))
 
     def _contents(self, inputs: Inputs) -> str:
@@ -130,7 +127,19 @@ class Cache(NoCache):
         return fingerprint([(self._digests[path], os.path.splitext(path)[1]) for path in paths])
 
     def _vectors_key(self, channel: Channel, inputs: Inputs) -> str:
-        return fingerprint(self._keys[channel], self._contents(inputs))
+        if channel not in self._keys:
+            # A channel counts by what it has learnt, whether that was here or in another model.
+            self._keys[channel] = fingerprint(digest_of(learnt_of(channel)), settings_of(channel))
+        return fingerprint(self._keys[channel], self._conditions(channel, inputs))
+
+    def _conditions(self, channel: Channel, inputs: Inputs) -> str:
+        """All but the channel's own values that decides what it makes of the inputs."""
+        general = self._engine.origin.get_params(deep=False)
+        return fingerprint(
+            self._code, users_code(channel), self._contents(inputs), self._engine.reading,
+            settings_of({name: general[name] for name in general.keys() - _NOT_IN_KEY}),
+            inputs.batches.context.backend, machine.hardware(self._device),
+        )  # fmt: skip
 
     def _read_vectors(self, file: BinaryIO, batches: list[Any], length: int) -> Iterator[Encoded]:
         with file:
@@ -149,6 +158,10 @@ class Cache(NoCache):
             draft.write(values.data)
             draft.note = {"shape": values.shape, "dtype": values.dtype.name}
         return values
+
+
+def _labels_of(training: Inputs) -> str:
+    return fingerprint(np.asarray(training.batches.labels).tolist())
 
 
 def _read(file: Any, shape: Sequence[int], dtype: str) -> np.ndarray:

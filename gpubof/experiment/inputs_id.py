@@ -7,6 +7,7 @@ stage moves or gains a setting.
 from collections.abc import Sequence
 from typing import Any
 
+from gpubof.core.model_file import digest_of
 from gpubof.core.stage import Stage, is_own
 from gpubof.data.sources.split import Split
 from gpubof.engine import Engine
@@ -44,12 +45,18 @@ _FORMAT_1 = {
 def inputs_id(engine: Engine, split: Split, contents: Sequence[str]) -> str:
     """`contents` are the digests of the split's files, the training images' first."""
     parts = [part for channel in engine.channels for _, part in channel.parts()]
-    stages = [settings_of(stage, _lasting) for stage in (engine.classifier, *parts)]
+    stages = [settings_of(stage, _as_identified) for stage in (engine.classifier, *parts)]
+    if (origin := engine.origin) is not engine:
+        stages.append([digest_of(origin.channels_), origin.seed, origin.reading])
     return fingerprint(split, contents, stages, users_code(engine))
 
 
-def _lasting(stage: Stage) -> tuple[str, dict[str, Any]]:
-    """A later setting of gpubof's counts only where it holds a stage or names a file."""
+def _as_identified(stage: Stage) -> tuple[str, dict[str, Any]]:
+    """The module and the settings by which a stage enters the digest.
+
+    A user's stage has its own. One of gpubof's has those of result format 1, so that finished jobs
+    stay finished, and any newer setting that holds a stage or names a file.
+    """
     settings = stage.get_params(deep=False)
     if not is_own(type(stage)):
         return type(stage).__module__, settings

@@ -15,6 +15,7 @@ import torch
 from torch import distributed
 
 from gpubof.core.errors import UserError
+from gpubof.runtime.files import naming
 
 Item = TypeVar("Item")
 _HEARTBEAT_SECONDS, _HEARTBEAT_TIMEOUT = 0.25, timedelta(minutes=2)
@@ -52,12 +53,14 @@ class Ranks:
         if self.count == 1:
             yield from own
             return
-        with tempfile.TemporaryFile() as spool:
+        with naming(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
             sizes, failure = [], None
             try:
                 for item in own:
                     torch.save(item, packed := io.BytesIO())
-                    sizes.append(spool.write(packed.getbuffer()))
+                    with naming(tempfile.gettempdir()):
+                        sizes.append(spool.write(packed.getbuffer()))
+                        spool.flush()  # a full disk must show while the others can still be told
             except (UserError, OSError) as error:
                 failure = error
             reports: list[Any] = [None] * self.count
