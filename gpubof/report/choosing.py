@@ -16,13 +16,14 @@ def key_named(sweep: Sweep, option: str, name: str) -> str:
     """The key that `name` spells in full or ends, as `size` ends `vocabulary.size`."""
     known = dict.fromkeys(key for names in sweep.names.values() for key in names)
     varied = list(dict.fromkeys([*sweep.shown, *sweep.within, *sweep.keys]))
-    meant = [name] if name in known else [key for key in varied if key.endswith(f".{name}")]
+    ended = [key for key in known if key.endswith(f".{name}")]
+    meant = [name] if name in known else [key for key in ended if key in varied] or ended
     if len(meant) == 1:
         return meant[0]
     near = meant or get_close_matches(name, known, n=1)
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     raise UserError(
-        f"{option} {name}: the runs have no such setting.{hint} "
+        f"{option} {name}: the runs have {'several' if meant else 'no'} such settings.{hint} "
         f"Those that vary are: {', '.join(varied) or 'none'}"
     )
 

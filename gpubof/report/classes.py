@@ -18,7 +18,7 @@ class Detail(NamedTuple):
     group: Group
     row: Row
     title: str
-    suffix: str  # of its files' names; empty if the sweep has one group
+    suffix: str  # of its files' names; empty for the first group
     rates: dict[str, float]  # by class: recall, or average precision if multi-label
     confusion: Confusion
 
@@ -32,11 +32,11 @@ class Detail(NamedTuple):
 
 def details_of(sweep: Sweep) -> list[Detail]:
     """One for each data set and scored part."""
-    details, groups = [], sweep.scored_groups
-    for number, group in enumerate(groups, 1):
+    details = []
+    for number, group in enumerate(sweep.scored_groups, 1):
         row, name = group.best, re.sub(r"\W+", "_", group.data, flags=re.ASCII)[:30].strip("_")
-        suffix = f"_{number}_{name}".rstrip("_") if len(groups) > 1 else ""
-        title = f"{group.title}: {sweep.label(row)}" if sweep.within else group.title
+        suffix = f"_{number}_{name}".rstrip("_") if number > 1 else ""
+        title = f"{group.title}: {sweep.label(row)}" if sweep.telling[row.number] else group.title
         details.append(
             Detail(group, row, title, suffix, class_rates(row.runs), Confusion.of(row.runs))
         )

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from gpubof.core.errors import UserError
 from gpubof.report.choosing import key_named
-from gpubof.report.names import DATA_KEYS
 from gpubof.report.settings import determines
 from gpubof.report.sweep import Group, Row, Sweep
 
@@ -42,11 +41,11 @@ def swept_numbers(sweep: Sweep, asked: Sequence[str]) -> list[str]:
 
 def lines_of(sweep: Sweep, group: Group, key: str) -> dict[str, list[Row]]:
     """By label, the rows that differ in `key` alone. A row without a number is a line itself."""
-    others = [other for other in sweep.within if other != key]
+    others = [other for other in sweep.telling[group.rows[0].number] if other != key]
     if key not in sweep.within:  # a name stands for it, so the name must give way to its settings
         names, others = [row.names for row in group.rows], []
         for other in (*sweep.keys, "inputs"):
-            if other not in ("row", *DATA_KEYS) and not determines([key, *others], other, names):
+            if other != "row" and not determines([key, *others], other, names):
                 others.append(other)
     lines = defaultdict(list)
     for row in group.rows:

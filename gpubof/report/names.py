@@ -14,7 +14,7 @@ from gpubof.report.runs import PARTS, Failure, Run
 from gpubof.report.settings import Settings, flatten
 
 STAGES = ("features", "selection", "encoding", "classifier")
-DATA_KEYS = tuple(f"data.{key}" for key in ("name", "root", "labels", "classes", "separator"))
+_DATA_NAMES = ("data.name", "data.root", "data.labels", "split.file")  # the first that is set
 DEFAULT, CUSTOM = "default", "custom"  # jobs without a recipe, beside jobs with one
 _NULLS = {
     **dict.fromkeys(("data.classes", "threads"), "all"),
@@ -37,6 +37,11 @@ def readable(key: str, value: str) -> str:
     if key.partition(".")[0] in STAGES:
         return re.sub(r"(?<![\w.])KeepAll\b(\(\))?", "none", re.sub(r"=null\b", "=default", value))
     return value
+
+
+def defines_data(key: str) -> bool:
+    """Whether a setting chooses the pictures or their labels, and not how a model reads them."""
+    return key.startswith("data.") and key not in ("data.max_side", "data.bands")
 
 
 def names_of(jobs: Sequence[Run | Failure]) -> dict[Path, dict[str, str]]:
@@ -66,11 +71,11 @@ def _data_sets(jobs: Sequence[Run | Failure]) -> list[str]:
     def identify(settings: Settings) -> tuple[str, frozenset[tuple[str, str]]]:
         unset = (None, "null")
         rootless = settings.get("data.root") in unset  # a split file then lists the pictures
-        keys = [*DATA_KEYS, *["split.file"] * rootless]
+        keys = [*filter(defines_data, settings), *["split.file"] * rootless]
         given = {key: settings[key] for key in keys if settings.get(key) not in unset}
         if given.get("data.name") == "folder":
             del given["data.name"]
-        named = (given[key] for key in (*DATA_KEYS[:3], "split.file") if key in given)
+        named = (given[key] for key in _DATA_NAMES if key in given)
         return next(named, "demo" if settings else ""), frozenset(given.items())
 
     found, namesakes = [identify(job.settings) for job in jobs], defaultdict(list)

@@ -10,7 +10,7 @@ from gpubof.report.runs import RATES
 from gpubof.report.settings import FOLDED, determines
 from gpubof.report.significance import Comparison
 from gpubof.report.sweep import GROUPING, Row, Sweep, deviation
-from gpubof.report.table import SPREAD
+from gpubof.report.table import SPREAD, heading
 
 _LEVEL = 0.05
 _Place = tuple[str, ...]
@@ -36,9 +36,9 @@ def pivot_section(
             )
     sides = list(dict.fromkeys(side for side, _ in cells))
     tops = {top: sweep.label(row, across) or "other" for (_, top), row in cells.items()}
-    if not across:
-        tops = {(): "%"}
     metrics = list(dict.fromkeys(row.metric for row in cells.values()))
+    if not across:
+        tops = {(): heading(sweep, metrics[0]) if len(metrics) == 1 else "%"}
     differing = {c.row.number: c for c in comparisons if c.p is not None and c.p < _LEVEL}
     winners = {row.number for group in sweep.scored_groups for row in group.winners()}
 
@@ -62,7 +62,7 @@ def pivot_section(
     parts = " or ".join(dict.fromkeys(group.part.images for group in sweep.scored_groups))
     notes = [f"{group.data}: {group.sizes}." for group in sweep.scored_groups]
     notes += [SPREAD] * any(len(row.runs) > 1 for row in cells.values())
-    if tests := dict.fromkeys(c.test for c in differing.values()):
+    if tests := dict.fromkeys(f"{c.test} of {RATES[c.rate]}" for c in differing.values()):
         notes.append(f"† Differs from its baseline with p < {_LEVEL} ({'; '.join(tests)}).")
     grouping = [at for at, key in enumerate(down) if key in GROUPING]
     table = Table(

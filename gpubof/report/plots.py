@@ -25,7 +25,7 @@ from gpubof.report.figures import (
     style_of,
 )
 from gpubof.report.formats import printable
-from gpubof.report.sweep import Group, Row, Sweep, deviation
+from gpubof.report.sweep import GROUPING, Group, Row, Sweep, deviation
 
 _MOST_CLASSES = 300  # in a plot; more could not be read
 _MOST_BARS = 200
@@ -76,7 +76,8 @@ def accuracy_against_setting(sweep: Sweep, key: str) -> Figure:
             style = style_of(names.index(name))  # the same in every panel
             points = {x: row for row in rows if (x := number_of(row, key)) is not None}
             if not points:
-                level = axes.axhline(rows[0].score(), color=style["color"], ls="--", lw=1)
+                dashes = 4, *[1.5] * (1 + 2 * (names.index(name) // len(COLOURS)))
+                level = axes.axhline(rows[0].score(), color=style["color"], dashes=dashes, lw=1)
                 legend[rows[0].marked(labels[name])] = level
                 continue
             places = sorted(points)
@@ -157,8 +158,9 @@ def stage_times(sweep: Sweep) -> Figure:
     notes = [f"{row.mean('total'):.2f}" + " (partly cached)" * bool(row.cached) for row in rows]
     notes = [row.marked(note) for row, note in zip(rows, notes, strict=True)]
     _note_bars(axes, left, notes)
-    keys = [*dict.fromkeys([*sweep.shown, *sweep.within])]
-    names = shorten_all([sweep.label(row, keys) or sweep.title for row in rows], 52)
+    groups = [key for key in GROUPING if key in sweep.shown]
+    names = [sweep.label(row, [*groups, *sweep.telling[row.number]]) or sweep.title for row in rows]
+    names = shorten_all(names, 60)
     _name_bars(axes, [f"{name}  {row.number:>2}" for row, name in zip(rows, names, strict=True)])
     parts = " or ".join(dict.fromkeys(group.part.name for group in sweep.groups))
     cut = f"; scored: {parts}" + f"; the first {len(rows)} rows" * (len(rows) < len(sweep.rows))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpubof.experiment.results import RESULT, Origin
 from gpubof.report.formats import plus_minus
-from gpubof.report.names import DATA_KEYS, DEFAULT, STAGES, is_recipes_own, names_of
+from gpubof.report.names import DEFAULT, STAGES, defines_data, is_recipes_own, names_of
 from gpubof.report.runs import PARTS, RATES, Failure, Part, Run, read_runs
 from gpubof.report.settings import FOLDED, Settings, determines, natural, varying
 
@@ -130,9 +130,9 @@ class Group:
         return max(self.rows, key=Row.score)
 
     def winners(self, rate: str = "") -> list[Row]:
-        """The rows that have the highest printed value of a rate, if they have rivals."""
+        """The rows that have the highest printed value of a rate, if any row has a lower one."""
         scores = {r.number: round(r.score(rate), 2) for r in self.rows if r.percentages(rate)}
-        top = max(scores.values()) if len(scores) > 1 else -1
+        top = max(scores.values()) if len({*scores.values()}) > 1 else -1
         return [row for row in self.rows if scores.get(row.number) == top]
 
     @property
@@ -230,19 +230,27 @@ class Sweep:
         lettered = any(row.inputs for row in self.rows)
         return [key for key in self.shown if key not in GROUPING] + ["inputs"] * lettered
 
+    @cached_property
+    def telling(self) -> dict[int, list[str]]:
+        """By row number: the names in `within`, and its settings that vary in that row's group."""
+        telling = {}
+        for group in self.groups:
+            varied = (k for k in self.within if len({row.names.get(k) for row in group.rows}) > 1)
+            keys = sorted({*varied, *({*NAMING} & {*self.within})}, key=self.within.index)
+            telling |= {row.number: keys for row in group.rows}
+        return telling
+
     def label(self, row: Row, keys: Sequence[str] | None = None) -> str:
         """A row's settings in a few words. Without `keys`, it is for use within the row's group."""
         ends = Counter(key.rpartition(".")[2] for key in {*self.shown, *(keys or ())})
         words = []
-        for key in self.within if keys is None else keys:
+        for key in self.telling[row.number] if keys is None else keys:
             value, end = row.names.get(key, ""), key.rpartition(".")[2]
             if value and (key in NAMING or (key in STAGES and value != "none")):
                 words.append(value)
             elif value:
                 words.append(f"{key if ends[end] > 1 else end}={value}")
-        return ", ".join(words) or (
-            "" if keys is not None else row.names["experiment"] or self.title
-        )
+        return ", ".join(words) or (self.title if keys is None else "")
 
     @property
     def notes(self) -> list[str]:
@@ -270,14 +278,16 @@ def _shown(keys: list[str], rows: list[_Named], failures: list[dict[str, str]]) 
     shown = [key for key in NAMING if len({job.get(key) for job in jobs} - {None, ""}) > 1]
 
     def follows(leaders: Sequence[str], key: str) -> bool:
-        # A failed job's settings may be incomplete, and it has no scored part.
-        having = [job for job in jobs if key in job]
-        others = [leader for leader in leaders if leader != "scored"]
-        failing = any(key in job for job in failures)
-        return determines(leaders, key, names) and (not failing or determines(others, key, having))
+        # A failed job has no scored part, and its settings may be incomplete.
+        known = [leader for leader in leaders if leader != "scored"]
+        for failure in (failure for failure in failures if key in failure):
+            alike = [own for own in names if all(own.get(k) == failure.get(k) for k in known)]
+            if failure[key] not in [own.get(key) for own in alike or [failure]]:
+                return False
+        return determines(leaders, key, names)
 
     for key in keys:
-        if key in shown or key in DATA_KEYS or key in ("data.url", "data.md5", "data.folder"):
+        if key in shown or defines_data(key):
             continue
         if key.startswith("split.") and {*GROUPING} & {*shown} and follows(GROUPING, key):
             continue
@@ -288,7 +298,9 @@ def _shown(keys: list[str], rows: list[_Named], failures: list[dict[str, str]]) 
             if all(is_recipes_own(recipe, key, settings) for recipe, settings in recipes):
                 continue
         shown.append(key)
-    return shown or [key for key in ("experiment", "row") if any(job.get(key) for job in names)]
+    if "row" not in shown:  # a name leads even if all the rows have it
+        shown += [key for key in ("experiment", "row") if any(job.get(key) for job in names)]
+    return [key for key in NAMING if key in shown] + [key for key in shown if key not in NAMING]
 
 
 def _in_order(rows: list[_Named], keys: list[str]) -> list[_Named]:

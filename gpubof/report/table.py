@@ -1,15 +1,16 @@
 """The table of results: a row for each combination of settings, and one for each failure."""
 
 from collections import Counter
+from itertools import accumulate
 from statistics import fmean, stdev
 
 from gpubof.report.additions import NO_ADDITIONS, Additions, Published
 from gpubof.report.formats import Table, as_text, plus_minus
 from gpubof.report.runs import RATES, Failure, Run
 from gpubof.report.settings import FOLDED
-from gpubof.report.sweep import GROUPING, Row, Sweep, deviation
+from gpubof.report.sweep import Row, Sweep, deviation
 
-_LEADING = 3  # columns of settings before the results, which more could push off a screen
+_ROOM = 80  # letters before the results, which more could push off a screen of 1280 pixels
 _HEADINGS = dict(zip(RATES, ("accuracy %", "per class %", "mAP %"), strict=True))
 SPREAD = "Mean ± standard deviation over the seeds or repeats of a row."
 
@@ -33,7 +34,7 @@ def results_table(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> Table:
     papers, machines = [additions.published.get(row.number) for row in sweep.rows], sweep.machines
     unscored = bool(sweep.rows) and not sweep.scored_groups
     shown = list(dict.fromkeys([*sweep.shown, *["scored"] * unscored]))
-    count = _LEADING + len({*shown} & {*GROUPING})
+    count = sum(end <= _ROOM for end in accumulate(_width(sweep, key) for key in shown))
     leading, trailing = shown[:count], shown[count:]
     figures = []
     for row, paper in zip(sweep.rows, papers, strict=True):
@@ -84,6 +85,12 @@ def results_table(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> Table:
     rules = {group.rows[0].number - 1 for group in sweep.groups[1:]}
     numbers = range(first, first + len(columns))
     return Table(header, rows, numbers, _notes(sweep, papers), reasons, bold, rules)
+
+
+def _width(sweep: Sweep, key: str) -> int:
+    """A column's letters on the page, with its margins. Headings and long values wrap there."""
+    texts = [*key.split("."), *(names.get(key, "") for names in sweep.names.values())]
+    return 3 + min(max(map(len, texts)), 24)
 
 
 def _fold_deviation(row: Row) -> float | None:

@@ -6,10 +6,9 @@ import shutil
 import statistics
 
 import pytest
-from matplotlib.text import Text
 from PIL import Image
 from support import command, python, rows_of, run, write_folder
-from written_results import write_result
+from written_results import without_plots, words_in, write_result
 
 from gpubof.report.confusion import Confusion
 from gpubof.report.sweep import Sweep
@@ -136,14 +135,7 @@ def test_a_caution_stands_wherever_the_figure_does(tmp_path, monkeypatch):
     older = {"warnings": ["the SVM has not converged for 1 of 2 classes"]}
     write_result(tmp_path / "2", {"seed": 1}, mean_class_accuracy=0.9, images=images, **older)
     (tmp_path / "1/predictions.csv").write_text("path,label,predicted,score\nx.png,a,b,1")
-    texts = {}
-
-    def note_texts(figure, path, *others):
-        texts[path.stem] = " ".join(text.get_text() for text in figure.findobj(Text))
-        for file in (path, *others):
-            Image.new("L", (1, 1)).save(file)
-
-    monkeypatch.setattr("gpubof.report.write.save", note_texts)
+    figures = without_plots(monkeypatch)
     terminal = command("report", tmp_path).stdout
     caution = "2 pictures skipped; not converged in 1 of 2 runs"
     tables = (tmp_path / name for name in ("results.md", "results.tex", "report.html"))
@@ -152,7 +144,7 @@ def test_a_caution_stands_wherever_the_figure_does(tmp_path, monkeypatch):
         assert "30.00" in text and "! 30.00" not in text
     assert [row["caution"] for row in rows_of(tmp_path / "results.csv")] == ["", caution]
     assert rows_of(tmp_path / "runs.csv")[2]["caution"] == "not converged; 2 pictures skipped"
-    assert len(texts) == 5 and all("not converged" in text for text in texts.values())
+    assert len(figures) == 5 and all("not converged" in words_in(f) for f in figures.values())
 
 
 def test_confusion_counts_and_ranks_mistakes(tmp_path):
@@ -243,8 +235,13 @@ def test_the_page_in_a_browser(awkward, tmp_path):
         assert sorted(page.locator("#classes td:first-child").all_text_contents()) == sorted(
             AWKWARD
         )
-        assert page.locator("img.plot").count() == 4 and page.locator(".pairs img").count() > 0
+        assert page.locator("img.plot").count() == 2 + 2 * 4  # two for each data set
+        assert page.locator(".pairs img").count() > 0
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.locator(".mistakes img").count() > 0
+        page.set_viewport_size({"width": 1280, "height": 800})
+        box = page.locator("#results th", has_text="per class").bounding_box()
+        assert box["x"] + box["width"] < 1280 and box["y"] < 800
         for width in (1280, 340):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
