@@ -233,7 +233,7 @@ class Sweep:
     @cached_property
     def telling(self) -> dict[int, list[str]]:
         """By row number: the names in `within`, and its settings that vary in that row's group."""
-        telling = {}
+        telling: dict[int, list[str]] = {}
         for group in self.groups:
             varied = (k for k in self.within if len({row.names.get(k) for row in group.rows}) > 1)
             keys = sorted({*varied, *({*NAMING} & {*self.within})}, key=self.within.index)
