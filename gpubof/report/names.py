@@ -20,7 +20,7 @@ _NULLS = {
     **dict.fromkeys(("data.classes", "threads"), "all"),
     **dict.fromkeys(("data.root", "data.labels", "data.max_side", "encoding.pca"), "none"),
     **dict.fromkeys(("split.file", "split.val", "split.folds", "encoder"), "none"),
-    "classifier.class_weight": "none",
+    **dict.fromkeys(("classifier", "classifier.class_weight"), "none"),
     "split.test": "the rest",
 }
 
@@ -34,6 +34,8 @@ def readable(key: str, value: str) -> str:
     """A setting in words: `none` for `KeepAll`, and what `null` means for its key."""
     if value == "null":
         return _NULLS.get(key, "default")
+    if re.fullmatch(r"\d+\.\d{12,}(e-\d+)?", value):  # drawn by an optimiser
+        return f"{float(value):.6g}"
     if key.partition(".")[0] in STAGES:
         return re.sub(r"(?<![\w.])KeepAll\b(\(\))?", "none", re.sub(r"=null\b", "=default", value))
     return value

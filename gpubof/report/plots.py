@@ -72,8 +72,10 @@ def accuracy_against_setting(sweep: Sweep, key: str) -> Figure:
     for (_, axes), own in zip(panels, lines, strict=True):
         legend: dict[str, Any] = {}
         ticks, cautioned = set[float](), []
+        # An optimiser changes several numbers at once, so its rows are points and make no lines.
+        scattered = len(own) > len(COLOURS) and all(len(rows) == 1 for rows in own.values())
         for name, rows in own.items():
-            style = style_of(names.index(name))  # the same in every panel
+            style = style_of(0 if scattered else names.index(name))  # the same in every panel
             points = {x: row for row in rows if (x := number_of(row, key)) is not None}
             if not points:
                 dashes = 4, *[1.5] * (1 + 2 * (names.index(name) // len(COLOURS)))
@@ -83,7 +85,7 @@ def accuracy_against_setting(sweep: Sweep, key: str) -> Figure:
             places = sorted(points)
             scores = [points[x].score() for x in places]
             bars = [deviation(points[x].percentages()) or 0 for x in places]
-            legend[labels[name]] = axes.errorbar(
+            legend["" if scattered else labels[name]] = axes.errorbar(
                 places, scores, bars, elinewidth=0.7, capsize=2 * any(bars), **style
             )
             ticks.update(places)

@@ -122,6 +122,15 @@ def test_where_narrows_the_report_and_a_swept_number_is_plotted(tmp_path, rates,
         np.testing.assert_allclose(drawn[0].get_xydata(), expected)
 
 
+def test_an_optimisers_trials_are_points_without_a_legend(tmp_path, figures):
+    for trial in range(12):
+        settings = {"classifier.C": 2 ** (trial + 1 / 3), "vocabulary.size": 8 + trial}
+        write_result(tmp_path / str(trial), settings)
+    assert "  1.25992 " in command("report", tmp_path).stdout
+    [axes] = figures["accuracy_by_classifier_C"].axes
+    assert (len(axes.containers), axes.get_legend(), axes.get_xscale()) == (12, None, "log")
+
+
 def test_a_number_that_a_name_stands_for_can_be_plotted(tmp_path):
     write_result(tmp_path / "all", {"row": "all"})
     for threshold, levels in itertools.product([0.5, 0.6], [0, 2]):
