@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> int:
     sweep = Sweep.read(Path(options.folder).expanduser(), options.metric)
     if options.where:
         sweep = narrowed(sweep, options.where, options.metric)
-    for option in _LISTS.keys() - {"--where"}:
+    for option in ("--rows", "--columns", "--baseline", "--against"):
         if getattr(options, option[2:]) and not sweep.scored_groups:
             raise UserError(f"{option} needs scores, but no finished run scored any image")
     additions, against = additions_to(sweep), swept_numbers(sweep, options.against)
