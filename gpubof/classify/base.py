@@ -11,7 +11,7 @@ import torch
 from gpubof.classify.average_precision import mean_average_precision
 from gpubof.classify.blocks import rows_in_block
 from gpubof.classify.calibration import HeldOut, fit_temperature, to_probabilities
-from gpubof.classify.folds import calibration_folds
+from gpubof.classify.folds import FOLDS, calibration_folds
 from gpubof.classify.labels import as_labels, encode_labels, label_matrix
 from gpubof.core.arrays import as_descriptors, as_tensor
 from gpubof.core.errors import ResultWarning, UserError
@@ -279,7 +279,7 @@ class Classifier(Stage):
             copy.learn(vectors[rest], label_indices[rest], kind, context)
             return copy.scores(copy.to_device(vectors[upload(points, vectors.device)]), context)
 
-        folds = calibration_folds(targets, context.seed)
+        folds = calibration_folds(targets, context.seed, FOLDS)
         try:
             parts = [*map(scores_of, folds)] or [self.scores(self.to_device(vectors), context)]
             scores = torch.cat(parts).float().numpy(force=True)
@@ -369,13 +369,17 @@ class Classifier(Stage):
 
     def probabilities(self, scores: Any) -> np.ndarray:
         """What `predict_proba` gives, from (n, classes) `scores` on the host."""
+        return to_probabilities(np.asarray(scores), self.require_calibration(), self.multi_label_)
+
+    def require_calibration(self) -> float:
+        """The temperature. A model without one is refused, so call this before any long work."""
         if self.calibrated_temperature_ is None:
             remedy = "refit it" if self.calibrates else "set calibrates = True and refit it"
             raise UserError(
                 f"this {type(self).__name__} was fitted without calibration, so it has scores "
                 f"but no probabilities: {remedy}"
             )
-        return to_probabilities(np.asarray(scores), self.calibrated_temperature_, self.multi_label_)
+        return self.calibrated_temperature_
 
     def score_from(self, scores: Any, labels: Any, sample_weight: Any = None) -> float:
         """What `score` gives, from (n, classes) `scores` on the host."""

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_DECADES = 4  # how far a temperature may be from the typical gap between scores, either way
-_HALVINGS = 16
+_RANGE = 1e-8, 1e4  # of the temperature, relative to the median gap between scores
+_HALVINGS = 18
+_INFINITE = 1e30  # a wider gap is that of a class which was ruled out
 
 
 class HeldOut(NamedTuple):
@@ -23,14 +24,18 @@ def to_probabilities(scores: np.ndarray, temperature: float, multi_label: bool) 
 
 
 def fit_temperature(scores: np.ndarray, targets: np.ndarray) -> float:
-    """The temperature at which predictions are, on average, as confident as they are right."""
+    """The temperature at which predictions are, on average, as confident as they are right.
+
+    This is as good as the likeliest temperature for an SVM, and better for Naive Bayes, whose few
+    wild scores would rule a likelihood.
+    """
     multi_label = targets.ndim == 2
     gaps = _gaps(scores, multi_label)
     right = gaps.argmax(1) == targets.reshape(-1)
-    accuracy = (right.sum() + 1) / (len(right) + 2)
-    below = -gaps[gaps < 0]
+    accuracy = (right.sum() + 1) / (len(right) + 2)  # so that no mistakes is not yet certainty
+    below = -gaps[(gaps < 0) & (gaps > -_INFINITE)]
     typical = float(np.median(below)) if len(below) else 1.0
-    low, high = typical / 10**_DECADES, typical * 10**_DECADES
+    low, high = (typical * end for end in _RANGE)
     for _ in range(_HALVINGS):
         middle = math.sqrt(low * high)
         confidence = _softmax(gaps / middle).max(1).mean()

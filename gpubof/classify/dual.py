@@ -75,11 +75,9 @@ class DualSolver:
         """Out-of-fold scores. Where no point can be spared, those of the `trained` SVMs serve."""
         if not (folds := calibration_folds(self._targets, seed)):
             return HeldOut(points := np.arange(len(self._gram)), _scores(trained, points))
-        scores = [
-            _scores(self._solve(self._machines(points, _ROUGH_TOLERANCE), C), points)
-            for points in folds
-        ]
-        return HeldOut(np.concatenate(folds), np.concatenate(scores))
+        machines = [self._machines(points, _ROUGH_TOLERANCE) for points in folds]
+        self._solve([svm for svms in machines for svm in svms], C)
+        return HeldOut(np.concatenate(folds), np.concatenate([*map(_scores, machines, folds)]))
 
     def _machines(self, held_out: np.ndarray, tolerance: float = TOLERANCE) -> list[BinarySVM]:
         signs = self._signs.copy()

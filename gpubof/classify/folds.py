@@ -24,11 +24,11 @@ def folds_of(targets: np.ndarray, seed: int, count: int = FOLDS) -> np.ndarray:
 
 
 def calibration_folds(
-    targets: np.ndarray, seed: int, count: int = FOLDS, enough: int = ENOUGH
+    targets: np.ndarray, seed: int, count: int = 10, enough: int = ENOUGH
 ) -> list[np.ndarray]:
     """The points of as many of `count` folds as hold about `enough`. A large set has smaller folds.
 
-    Tiny classes have fewer folds, so that each class loses an image and none is put at a loss.
+    Tiny classes have fewer folds, so that every class loses as many images as the others.
     """
     largest = np.bincount(targets).max() if targets.ndim == 1 else len(targets)
     count = max(min(count, largest), -(-len(targets) // enough))

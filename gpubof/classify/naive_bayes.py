@@ -107,13 +107,13 @@ class NaiveBayes(StreamingClassifier):
             # A scatter-add would sum in an order that varies between runs on a GPU.
             counts[upload(present, device)] += upload(groups[present], device).float() @ vectors
             rows = points[(done <= points) & (points < done + len(vectors))] - done
-            kept.append(vectors[upload(rows, device)].cpu())
+            kept.append(vectors[upload(rows, device)])
             sizes, done = sizes + groups.sum(1), done + len(vectors)
         if not counts.isfinite().all():
             raise UserError(NOT_FINITE)
         self.weights_, self.log_priors_ = self._estimate(counts, sizes)
 
-        sample, counts = torch.cat(kept), counts.cpu()
+        sample, counts = torch.cat(kept).cpu(), counts.cpu()
         scores = np.empty((len(points), len(self.classes_)), np.float32)
         for fold in folds or [points]:  # where no point can be spared, none is taken out
             rows, groups = np.searchsorted(points, fold), self._groups(targets[fold]) & bool(folds)

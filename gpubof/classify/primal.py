@@ -17,7 +17,7 @@ import torch
 from gpubof.classify.blocks import weighted_sums
 from gpubof.classify.calibration import HeldOut
 from gpubof.classify.costs import COSTS, USUAL_COST, best_cost, merit
-from gpubof.classify.folds import folds_of
+from gpubof.classify.folds import ENOUGH, FOLDS, calibration_folds, folds_of
 from gpubof.classify.scratch import Scratch
 from gpubof.core.ragged import indices_of, upload
 from gpubof.ops.gram.block import padded_table
@@ -36,6 +36,7 @@ _GROUPS = 32  # blocks are summed in fixed groups, so that results do not depend
 _LENGTH_A_BLOCK = 1 << 13  # each group fills a table, so longer vectors get larger groups
 _BIAS_ENTRY = 0.1  # the constant entry that carries the bias, beside vectors of unit length
 _NEWTON_STEPS = 20
+_NO_POINTS = np.arange(0)
 
 
 def memory_needed(count: int, length: int, classes: int) -> int:
@@ -150,7 +151,7 @@ class PrimalSolver:
         Higher ones are tried while they gain.
         """
         truth = self._targets.cpu().numpy()
-        held_out, merits = folds_of(truth, seed) == 0, {}
+        held_out, merits = np.flatnonzero(folds_of(truth, seed) == 0), {}
         for C in COSTS:
             self.solve(C, max_steps, held_out)
             merits[C] = merit(truth[held_out], self._scores_of(held_out))
@@ -159,36 +160,37 @@ class PrimalSolver:
             if C >= USUAL_COST and best != C:
                 break
         self._weights, self._scores = start
-        return best, self._scored(held_out)
+        return best, self._scored(np.random.default_rng(seed).permutation(held_out)[:ENOUGH])
 
     def held_out(self, C: float, seed: int) -> HeldOut:
-        """The scores of a held-out fifth, from rough SVMs that replace the solution."""
-        held_out = folds_of(self._targets.cpu().numpy(), seed) == 0
-        if held_out.any():
-            # The solution has learnt from these points, and a rough search would not forget them.
-            self._weights.zero_()
-            self._scores.zero_()
-            self.solve(C, max(1, self._steps * 2 // 3), held_out, _ROUGH_TOLERANCE)
-        return self._scored(held_out)
+        """The scores of one fold, from rough SVMs that replace the solution."""
+        folds = calibration_folds(self._targets.cpu().numpy(), seed, FOLDS)
+        if not folds:
+            return self._scored(_NO_POINTS)
+        # The solution has learnt from these points, and a rough search would not forget them.
+        self._weights.zero_()
+        self._scores.zero_()
+        self.solve(C, max(1, self._steps * 2 // 3), folds[0], _ROUGH_TOLERANCE)
+        return self._scored(folds[0])
 
     def solve(
         self,
         C: float,
         max_steps: int,
-        held_out: np.ndarray | None = None,
+        held_out: np.ndarray = _NO_POINTS,
         tolerance: float = TOLERANCE,
     ) -> None:
-        """Minimise every class's objective, over the points that the mask does not hold out."""
+        """Minimise every class's objective, over all points but those held out."""
         with self._matrix.between_passes():
             self._descend(C, max_steps, held_out, tolerance)
             self._scores = self._matrix.scores(self._weights)
 
     def _scores_of(self, points: np.ndarray) -> np.ndarray:
-        return self._scores.cpu().numpy().T[points]
+        return self._scores.T[upload(points, self._scores.device)].cpu().numpy()
 
     def _scored(self, held_out: np.ndarray) -> HeldOut:
         """Where no point could be spared, the training points' own scores serve."""
-        points = np.flatnonzero(held_out) if held_out.any() else np.arange(len(held_out))
+        points = held_out if len(held_out) else np.arange(self._matrix.count)
         return HeldOut(points, self._scores_of(points))
 
     def _signs(self, held_out: torch.Tensor) -> torch.Tensor:
@@ -201,11 +203,9 @@ class PrimalSolver:
         above, below = ((count.float() / (2 * size)).sqrt() for size in (members, count - members))
         return torch.where(positive, above, -below)
 
-    def _descend(
-        self, C: float, max_steps: int, held_out: np.ndarray | None, tolerance: float
-    ) -> None:
+    def _descend(self, C: float, max_steps: int, held_out: np.ndarray, tolerance: float) -> None:
         active = torch.arange(len(self._weights), device=self._weights.device)
-        mask = np.zeros(self._matrix.count, bool) if held_out is None else held_out
+        mask = np.isin(np.arange(self._matrix.count), held_out)
         signs = self._signs(left_out := upload(mask, active.device))
         weights, slacks = self._weights.clone(), signs.abs().sub_(signs * self._scores)
         slacks.masked_fill_(left_out, -torch.inf)
