@@ -23,8 +23,6 @@ from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.runtime.devices import gather, is_out_of_memory
 from gpubof.runtime.threads import thread_map
 
-__all__ = ["Classifier", "StreamingClassifier", "as_decisions", "encode_labels"]
-
 
 def as_decisions(scores: np.ndarray) -> np.ndarray:
     """scikit-learn's convention: two classes have one score, positive for the second."""
@@ -54,8 +52,8 @@ class Classifier(Stage):
     takes_multi_label : bool
         Set it to True in a class whose `learn` can take a label matrix.
     calibrates : bool
-        `fit` also fits up to five copies to folds, for `predict_proba`. Set it to False in a class
-        for which that is too slow.
+        Whether `fit` also fits up to five copies of a user's classifier to folds, for
+        `predict_proba`. Set it to False in a class for which that is too slow.
     classes_ : numpy.ndarray
         The sorted labels, or a label matrix's columns: a data frame's names, or else 0, 1 and so
         on. A label's index is its place among them, and its column in the scores.
@@ -85,7 +83,7 @@ class Classifier(Stage):
 
     classes_: np.ndarray
     n_features_in_: int
-    # Models from before these two were learnt do not hold them.
+    # Older model files hold neither of these.
     multi_label_: bool = False
     calibrated_temperature_: float | None = None
 

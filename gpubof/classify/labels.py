@@ -79,20 +79,31 @@ def _plain(labels: Any) -> np.ndarray | list[Any]:
         if values.dtype != object or values.ndim != 1 or not any(map(_is_list, values)):
             return values
         labels = values
-    rows = [row.tolist() if hasattr(row, "tolist") else row for row in labels]
+    rows = [*map(_unwrapped, labels)]
     if not any(map(_is_list, rows)):
         return rows
     if not all(map(_is_list, rows)):
         lone = next(row for row in rows if not _is_list(row))
         raise UserError(f"some labels are lists, so all must be, but one is {lone!r}")
     ordered = not any(isinstance(row, Set) for row in rows)
-    rows = [[item.tolist() if hasattr(item, "tolist") else item for item in row] for row in rows]
+    rows = [[*map(_unwrapped, row)] for row in rows]
     if ordered and len({*map(len, rows)}) == 1:
         if len(rows[0]) == 1 and not any(_is_list(row[0]) for row in rows):
             return [row[0] for row in rows]
-        if rows[0] and all(item in (0, 1) for row in rows for item in row):
+        if rows[0] and all(
+            not _is_missing(item) and item in (0, 1) for row in rows for item in row
+        ):
             return np.array(rows)
     return rows
+
+
+def _unwrapped(item: Any) -> Any:
+    return item.tolist() if isinstance(item, torch.Tensor | np.ndarray) else item
+
+
+def _is_missing(item: Any) -> bool:
+    """None, NaN, or pandas's NA, whose comparisons are neither true nor false."""
+    return item is None or not isinstance(same := item == item, bool | np.bool_) or not same
 
 
 def _is_list(item: Any) -> bool:
@@ -105,7 +116,7 @@ def _are_lists(given: np.ndarray | list[Any]) -> bool:
 
 def _checked(labels: np.ndarray | list[Any]) -> np.ndarray:
     items = labels if isinstance(labels, list) else labels.tolist()
-    unusable = any(item is None or _is_list(item) or item != item for item in items)
+    unusable = any(_is_list(item) or _is_missing(item) for item in items)
     if unusable or len({isinstance(item, str) for item in items}) > 1:
         raise UserError("labels must be all text or all numbers, with none missing")
     return np.asarray(labels)
@@ -114,10 +125,8 @@ def _checked(labels: np.ndarray | list[Any]) -> np.ndarray:
 def _as_matrix(values: np.ndarray, count: int) -> np.ndarray:
     if len(values) != count:
         raise UserError(f"{count} images need {count} labels, not an array of shape {values.shape}")
-    if values.dtype == object:  # a missing value of pandas cannot be compared
-        values = np.array(
-            [[x if np.isscalar(x) else np.nan for x in row] for row in values], object
-        )
+    if values.dtype == object:
+        values = np.where(np.vectorize(_is_missing, [bool])(values), np.nan, values)
     if (wrong := (values != 0) & (values != 1)).any():
         raise UserError(
             f"labels of shape {values.shape} must be a matrix of 0 and 1 with a column for each "

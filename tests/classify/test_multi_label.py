@@ -79,6 +79,10 @@ def test_one_column_stays_a_column_of_labels(form):
     assert (classes.tolist(), label_indices.tolist()) == ([0, 1], [1, 0, 1])
 
 
+def test_labels_in_a_list_keep_their_dtype():
+    assert encode_labels([*np.array([3, 1], np.uint8)], 2)[0].dtype == np.uint8
+
+
 def test_sets_and_pairs_are_never_taken_for_a_column_or_a_matrix():
     assert encode_labels([{1}, {0}], 2)[1].tolist() == [[False, True], [True, False]]
     assert encode_labels([[0, 1], [2, 3]], 2)[1].tolist() == [[1, 1, 0, 0], [0, 0, 1, 1]]
@@ -99,6 +103,7 @@ def test_sets_and_pairs_are_never_taken_for_a_column_or_a_matrix():
         (pd.Series([["a"], None, ["a", "b"]]), "all must be, but one is None"),
         ([["a"], [1], ["a", None]], "all text or all numbers"),
         ([[["a"]], [["b"]], [["a"]]], "all text or all numbers"),
+        (pd.Series(["a", None, "b"], dtype="string"), "with none missing"),
         ([[], [], []], "at least 2 classes"),
         (["a", "b", "a|b"], r"'a\|b' looks like several labels.*split\('\|'\)"),
         (["a|b", "b|c", "d"], "looks like several labels"),

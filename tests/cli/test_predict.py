@@ -33,13 +33,12 @@ def test_top_ranks_the_labels_by_probability(paths, tmp_path):
     scores, classifier = saved(paths, labels, model)
     header, *rows = predict(model, *paths, "--top", 2)
     assert header == ["path", "rank", "label", "probability"]
-    expected = [
-        (str(path), str(rank), label, chance)
-        for path, row in zip(paths, classifier.probabilities(scores), strict=True)
-        for rank, (chance, label) in enumerate(sorted(zip(row, classifier.classes_))[:0:-1], 1)  # noqa: B905
-    ]
-    assert [tuple(row[:3]) for row in rows] == [row[:3] for row in expected]
-    np.testing.assert_allclose([float(r[3]) for r in rows], [r[3] for r in expected], atol=1e-4)
+    chances = classifier.probabilities(scores)
+    best = chances.argsort(1)[:, :0:-1]
+    assert [row[:2] for row in rows] == [[str(path), rank] for path in paths for rank in "12"]
+    assert [row[2] for row in rows] == classifier.classes_[best].ravel().tolist()
+    expected = np.take_along_axis(chances, best, 1).ravel()
+    np.testing.assert_allclose([float(row[3]) for row in rows], expected, atol=1e-4)
     assert [row[2] for row in rows[::2]] == [row[1] for row in predict(model, *paths)[1:]] == labels
     every = predict(model, "--top", 99, paths[0])[1:]
     assert [row[1] for row in every] == ["1", "2", "3"]
