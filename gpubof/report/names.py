@@ -34,11 +34,14 @@ def readable(key: str, value: str) -> str:
     """A setting in words: `none` for `KeepAll`, and what `null` means for its key."""
     if value == "null":
         return _NULLS.get(key, "default")
-    if re.fullmatch(r"\d+\.\d{12,}(e-\d+)?", value):  # drawn by an optimiser
-        return f"{float(value):.6g}"
     if key.partition(".")[0] in STAGES:
         return re.sub(r"(?<![\w.])KeepAll\b(\(\))?", "none", re.sub(r"=null\b", "=default", value))
     return value
+
+
+def _printed(key: str, value: str) -> str:
+    drawn = re.fullmatch(r"\d+\.\d{12,}(e-\d+)?", value)  # by an optimiser
+    return f"{float(value):.6g}" if drawn else readable(key, value)
 
 
 def defines_data(key: str) -> bool:
@@ -53,7 +56,7 @@ def names_of(jobs: Sequence[Run | Failure]) -> dict[Path, dict[str, str]]:
     for job, data, recipe in zip(jobs, _data_sets(jobs), recipes, strict=True):
         if any(recipes) and job.settings and not recipe:
             recipe = DEFAULT if _follows(job.settings, DEFAULT) else CUSTOM
-        names[job.folder] = {key: readable(key, value) for key, value in job.settings.items()} | {
+        names[job.folder] = {key: _printed(key, value) for key, value in job.settings.items()} | {
             "data": data,
             "scored": PARTS[job.scored].name if isinstance(job, Run) else "",
             "experiment": recipe,

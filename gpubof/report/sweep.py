@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpubof.experiment.results import RESULT, Origin
 from gpubof.report.formats import plus_minus
-from gpubof.report.names import DEFAULT, STAGES, defines_data, is_recipes_own, names_of
+from gpubof.report.names import DEFAULT, STAGES, defines_data, is_recipes_own, names_of, readable
 from gpubof.report.runs import PARTS, RATES, Failure, Part, Run, read_runs
 from gpubof.report.settings import FOLDED, Settings, determines, natural, varying
 
@@ -41,7 +41,7 @@ class Row:
     """The runs that differ only in their seeds or repeats."""
 
     number: int  # from 1; plots refer to it
-    settings: dict[str, str]  # those that vary, as they were recorded
+    settings: dict[str, str]  # those that vary, with all their digits
     names: dict[str, str]  # all the settings in words, with those of NAMING and `inputs`
     metric: str  # the key in RATES by which it is ranked; empty if nothing was scored
     runs: list[Run]
@@ -184,7 +184,7 @@ class Sweep:
         rows = [
             Row(
                 number,
-                {key: own[0].settings.get(key, "") for key in keys},
+                {key: readable(key, own[0].settings.get(key, "")) for key in keys},
                 words,
                 metric if metric in own[0].rates else ["", *own[0].rates][-1],
                 own,

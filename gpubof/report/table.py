@@ -6,6 +6,7 @@ from statistics import fmean, stdev
 
 from gpubof.report.additions import NO_ADDITIONS, Additions, Published
 from gpubof.report.formats import Table, as_text, plus_minus
+from gpubof.report.names import readable
 from gpubof.report.runs import RATES, Failure, Run
 from gpubof.report.settings import FOLDED
 from gpubof.report.sweep import Row, Sweep, deviation
@@ -125,7 +126,7 @@ def results_records(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> list[d
         for row in sweep.rows
     ]
     failed = Counter(
-        (tuple(job.settings.get(key, "") for key in sweep.keys), job.reason)
+        (tuple(readable(key, job.settings.get(key, "")) for key in sweep.keys), job.reason)
         for job in sweep.failures
     )
     for (values, reason), count in failed.items():
@@ -139,7 +140,7 @@ def run_records(sweep: Sweep) -> list[dict[str, object]]:
 
     def identity(job: Run | Failure) -> dict[str, object]:
         keys = [*sweep.keys, *FOLDED]
-        settings = {key: job.settings[key] for key in keys if key in job.settings}
+        settings = {key: readable(key, job.settings[key]) for key in keys if key in job.settings}
         return {"folder": job.folder.relative_to(sweep.folder), **settings}
 
     return [

@@ -19,7 +19,7 @@ from gpubof.report.figures import shorten_all
 from gpubof.report.formats import as_latex, as_markdown
 from gpubof.report.paths import path_remover, short_paths
 from gpubof.report.sweep import Sweep
-from gpubof.report.table import results_table, terminal_text
+from gpubof.report.table import results_records, results_table, run_records, terminal_text
 
 UNSCORED = {"accuracy": None, "mean_class_accuracy": None, "per_class": {}}
 
@@ -64,6 +64,8 @@ def test_results_come_before_a_crowd_of_settings_in_plain_words(tmp_path):
     assert [*table].index("test accuracy %") == 5 < [*table].index("features.z")
     assert (table["selection"], table["split.test"]) == (["IKS", "none"], ["5", "the rest"])
     assert (table["data.max_side"], table["vocabulary.size"]) == (["none", "300"], ["8", "default"])
+    sweep = Sweep.read(tmp_path)
+    assert not re.search("KeepAll|null", str([results_records(sweep), run_records(sweep)]))
 
 
 def test_data_sets_are_grouped_in_the_sweeps_order_with_a_best_each(tmp_path):
