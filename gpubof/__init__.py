@@ -10,6 +10,7 @@ _EXPORTS = {
     "estimator": ["BagOfFeatures", "load"],
     "explanation": ["Explanation", "explain"],
     "data.sources.inputs": ["Batch", "read_image"],
+    "data.sources.listing": ["list_pictures"],
     "data.batches": ["Batches"],
     "core.records": ["Features", "Images"],
     "core.stage": ["Stage"],

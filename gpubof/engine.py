@@ -31,6 +31,7 @@ from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import is_path
 from gpubof.data.decoders.reading import Reading
 from gpubof.data.sources.inputs import Batch, Handler, fail
+from gpubof.data.sources.listing import listing_of
 from gpubof.features.base import Extractor
 from gpubof.ops.dispatch import BACKENDS, resolve_backend
 from gpubof.runtime.context import Context
@@ -47,16 +48,14 @@ _MOST_NAMED = 10  # the most images that one warning names
 class Inputs:
     """A caller's images, and the batches that read them."""
 
-    images: Any  # as the caller gave them
+    images: Any  # a sequence of them, or a record
     batches: Batches
     on_unreadable: Handler
+    labels: list[Any] | None = None  # those that came with the images, if they were asked for
 
     def name(self, index: int) -> str:
         """An image's path, or else its index among the inputs."""
-        images = self.images
-        if hasattr(images, "__array__") and not isinstance(images, torch.Tensor):
-            images = np.asarray(images).reshape(-1)  # a pandas column would index by label
-        image = images[index] if isinstance(images, list | tuple | np.ndarray) else images
+        image = self.images[index] if isinstance(self.images, list | tuple) else None
         return os.fspath(image) if isinstance(image, str | os.PathLike) else f"image {index}"
 
 
@@ -256,13 +255,18 @@ class Engine(Stage):
         return Context(backend.setting, int(self.origin.seed))
 
     def inputs(
-        self, images: Any, context: Context | None = None, on_unreadable: Handler = fail
+        self,
+        images: Any,
+        context: Context | None = None,
+        on_unreadable: Handler = fail,
+        labelled: str | None = None,
     ) -> Inputs:
-        """Wrap any collection of images that `BagOfFeatures` takes, without decoding them yet."""
-        images = list(images) if isinstance(images, Iterator) else images
-        source = self.extractor.source(images, self.reading, self.needs_colour, on_unreadable)
+        """Wrap any collection of images that `BagOfFeatures` takes, as `listing_of` lists it."""
+        extractor, reading, colour = self.extractor, self.reading, self.needs_colour
+        images, labels = listing_of(images, reading, colour, extractor.suffixes, labelled)
+        source = extractor.source(images, reading, colour, on_unreadable)
         batches = Batches(source, resolve_device(self.device), context or self.context())
-        return Inputs(images, batches, on_unreadable)
+        return Inputs(images, batches, on_unreadable, labels)
 
     def fit(self, inputs: Inputs, labels: Any = None, cache: NoCache = NO_CACHE) -> Tally:
         """Learn every stage, or without labels all but the classifier. All ranks end up alike."""

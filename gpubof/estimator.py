@@ -3,6 +3,8 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +12,16 @@ import torch
 
 from gpubof.channel import STAGES, Channel
 from gpubof.classify.base import Classifier
+from gpubof.classify.labels import as_labels, label_matrix
+from gpubof.core.errors import UserError
 from gpubof.core.learnt import declared
 from gpubof.core.stage import Stage, check_is_fitted, defaults_of, learnt_of
 from gpubof.encoding.base import Encoder
 from gpubof.engine import Engine, Tally
 from gpubof.features.base import Extractor
+from gpubof.runtime.context import Context
 from gpubof.runtime.devices import gather, resolve_device
+from gpubof.runtime.progress import no_progress, progress_bar
 from gpubof.selection.base import Selection
 from gpubof.vocabulary.kmeans import Vocabulary
 
@@ -25,8 +31,9 @@ _HOST = torch.device("cpu")
 class BagOfFeatures(Stage):
     """Describe, select, encode and classify images, as one scikit-learn estimator.
 
-    Wherever it takes `images`, they are paths, PIL images, arrays or tensors of any mix of sizes, a
-    batch array, or one `Images` or `Features`.
+    Wherever it takes `images`, they are paths, encoded bytes, PIL images, arrays or tensors of any
+    mix of sizes. They come as a list, a batch array, a pandas column, a folder's path, a torch or
+    Hugging Face data set, a `DataLoader`, any iterable, or one `Images` or `Features`.
 
     Parameters
     ----------
@@ -57,6 +64,8 @@ class BagOfFeatures(Stage):
     encoder : BagOfFeatures or path, optional
         A fitted or saved model, from which everything before the classifier is taken, so that `fit`
         learns only the classifier. The first four stages, `max_side` and `bands` are then its own.
+    verbose : bool, default False
+        Whether to show progress bars, on standard error or in a notebook.
 
     Attributes
     ----------
@@ -101,6 +110,7 @@ class BagOfFeatures(Stage):
         threads: int | None = None,
         bands: Sequence[int] | None = None,
         encoder: "BagOfFeatures | str | os.PathLike[str] | None" = None,
+        verbose: bool = False,
     ) -> None:
         self.features = features
         self.selection = selection
@@ -114,6 +124,7 @@ class BagOfFeatures(Stage):
         self.threads = threads
         self.bands = bands
         self.encoder = encoder
+        self.verbose = verbose
 
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Learn every stage. A fit that fails leaves the model as it was.
@@ -123,15 +134,11 @@ class BagOfFeatures(Stage):
         images : collection of n images
         labels : array-like of shape (n,), optional
             All text or all numbers. For a multi-label problem, an (n, classes) matrix of 0 and 1,
-            or a set of labels for each image. Without labels, all but the classifier is learnt.
+            or a set of labels for each image. The default is those that class folders or a data
+            set give. With False, or if there are none, all but the classifier is learnt.
         """
-        engine = engine_of(self)
-        engine.forget()
-        engine.check_all()
-        with engine.working():
-            tally = engine.fit(engine.inputs(images), labels)
-        tally.warn(stacklevel=2)
-        return self._take_learnt(engine)
+        self._fit(images, labels)
+        return self
 
     def fit_transform(self, images: Any, labels: Any = None) -> Any:
         """`fit`, and then `transform` of the same images.
@@ -141,8 +148,8 @@ class BagOfFeatures(Stage):
         images : collection of n images
         labels : array-like of shape (n,), optional
         """
-        images = list(images) if isinstance(images, Iterator) else images
-        return self.fit(images, labels).transform(images)
+        listed = self._fit(images, labels)  # since a stream can be read only once
+        return self._framed(self._collect(listed, self.vector_length, _HOST, scored=False), images)
 
     def transform(self, images: Any) -> Any:
         """The (n, D) unnormalised float32 vectors, as a NumPy array or as `set_output` asks.
@@ -151,9 +158,7 @@ class BagOfFeatures(Stage):
         ----------
         images : collection of n images
         """
-        vectors = self._collect(images, self.vector_length, _HOST, scored=False).numpy()
-        # Nobody can have asked for a data frame without importing scikit-learn.
-        return self._framed(vectors, images) if "sklearn" in sys.modules else vectors
+        return self._framed(self._collect(images, self.vector_length, _HOST, scored=False), images)
 
     def encode(self, images: Any) -> torch.Tensor:
         """The (n, D) unnormalised float32 vectors, as a tensor that stays on the model's device.
@@ -197,19 +202,24 @@ class BagOfFeatures(Stage):
         scores = self._collect(images, len(self.classes_), _HOST, scored=True)
         return self.classifier_.decisions_from(scores)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy, or for a multi-label model the mean average precision, from 0 to 1.
 
         Parameters
         ----------
         X : collection of n images
-        y : array-like of shape (n,)
-            The true labels.
+        y : array-like of shape (n,), optional
+            The true labels, as for `fit`. The default is those that class folders or a data set
+            give.
         sample_weight : array-like of shape (n,), optional
             By default all images count alike.
         """
-        scores = self._collect(X, len(self.classes_), _HOST, scored=True)
-        return self.classifier_.score_from(scores.numpy(), y, sample_weight)
+        width, engine = len(self.classes_), engine_of(self)
+        with engine.working():
+            inputs = engine.inputs(X, labelled="test" if y is None else None)
+        labels = self._true_labels(inputs.labels if y is None else y, len(inputs.batches))
+        scores = self._collect(inputs.images, width, _HOST, scored=True)
+        return self.classifier_.score_from(scores.numpy(), labels, sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as one safetensors file, which `gpubof.load` opens.
@@ -315,18 +325,52 @@ class BagOfFeatures(Stage):
         vars(self).update({key: one for key, one in learnt_of(engine).items() if one is not None})
         return self
 
+    def _fit(self, images: Any, labels: Any) -> Any:
+        """Returns the images as they were listed."""
+        engine = engine_of(self)
+        engine.forget()
+        engine.check_all()
+        with self._working(engine) as context:
+            inputs = engine.inputs(images, context, labelled="train" if labels is None else None)
+            tally = engine.fit(
+                inputs, inputs.labels if labels is None or labels is False else labels
+            )
+        tally.warn(stacklevel=3)
+        self._take_learnt(engine)
+        return inputs.images
+
+    def _true_labels(self, labels: Any, count: int) -> np.ndarray:
+        """Labels to score against, checked before any image is read."""
+        if labels is None:
+            raise UserError("these images come without labels: call score(images, labels)")
+        if self.classifier_.multi_label_:
+            return label_matrix(labels, self.classes_, count)
+        truth = as_labels(labels, count)
+        [own], given = self.classes_[:1].tolist(), truth[:1].tolist()
+        if given and isinstance(own, str) != isinstance(given[0], str):
+            raise UserError(f"the model's labels are such as {own!r}, so none is {given[0]!r}")
+        return truth
+
+    @contextmanager
+    def _working(self, engine: Engine) -> Iterator[Context]:
+        with engine.working():
+            yield replace(engine.context(), progress=progress_bar if self.verbose else no_progress)
+
     def _collect(self, images: Any, width: int, device: torch.device, scored: bool) -> torch.Tensor:
         engine, tally = engine_of(self), Tally()
-        with engine.working():
-            inputs = engine.inputs(images)
+        with self._working(engine) as context:
+            inputs = engine.inputs(images, context)
             parts = tally.count(inputs, engine.scores(inputs) if scored else engine.vectors(inputs))
             rows = (part.scores if scored else part.vectors for part in parts)
             values = gather(rows, len(inputs.batches), width, device)
         tally.warn(stacklevel=3)
         return values
 
-    def _framed(self, vectors: np.ndarray, images: Any) -> Any:
+    def _framed(self, values: torch.Tensor, images: Any) -> Any:
         """The vectors as `set_output` asks. scikit-learn converts only a transformer's output."""
+        vectors = values.numpy()
+        if "sklearn" not in sys.modules:  # without which nobody can have asked for a data frame
+            return vectors
         from sklearn.base import TransformerMixin
 
         class ReadyVectors(TransformerMixin):

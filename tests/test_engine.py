@@ -130,3 +130,13 @@ def test_a_model_without_calibration_says_so_before_reading_any_image():
     old = gpubof.load(REPOSITORY / "tests/models/0.2.0/linear_dual.safetensors")
     with pytest.raises(gpubof.UserError, match="refit it"):
         old.predict_proba(["missing.png"])
+
+
+def test_progress_bars_on_request(labelled, capsys):
+    arrays, labels = labelled
+    fitted = small().fit(arrays, labels)
+    assert capsys.readouterr() == ("", "")
+    fitted.set_params(verbose=True).fit(arrays, labels).predict(arrays[:5])
+    bars = capsys.readouterr().err
+    for shown in ("k-means: 100%", " rounds/s", "encoding: 100%", "24/24", "5/5", " images/s"):
+        assert shown in bars

@@ -2,20 +2,18 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from tqdm import tqdm
+from gpubof.runtime.progress import Advance, progress_bar
 
 log = logging.getLogger("gpubof")
-_UNITS = {"k-means": "rounds"}  # every other step counts images
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[int], Any]]:
+def progress(title: str, total: int, unit: str = "images") -> Iterator[Advance]:
     """Give a function that counts work done, and log the step's time at its end."""
-    started, unit = time.perf_counter(), _UNITS.get(title, "images")
-    with tqdm(desc=title, total=total, unit=f" {unit}", leave=False, disable=None) as bar:
-        yield bar.update
+    started = time.perf_counter()
+    with progress_bar(title, total, unit, leave=False, disable=None) as advance:
+        yield advance
     log.info("%s: %d %s in %.1f s", title, total, unit, time.perf_counter() - started)

@@ -1,24 +1,13 @@
 """What a stage may know of the run around it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
+from gpubof.runtime.progress import Progress, no_progress
 from gpubof.runtime.ranks import Ranks
 from gpubof.runtime.timing import Timer
-
-# (what is being done, how many images) -> a context that gives a function to count images with
-Progress = Callable[[str, int], AbstractContextManager[Callable[[int], Any]]]
-
-
-@contextmanager
-def no_progress(title: str, total: int) -> Iterator[Callable[[int], Any]]:
-    """Show no progress."""
-    yield lambda count: None
-
 
 # (name, the settings that matter, how to compute it) -> a tensor, perhaps from a run's cache
 Remember = Callable[[str, object, Callable[[], torch.Tensor]], torch.Tensor]
@@ -44,7 +33,8 @@ class Context:
     timer : Timer, optional
         Counts the seconds of each stage.
     progress : callable, optional
-        Shows how far a pass over the images has come. By default nothing is shown.
+        `with progress(title, total, unit="images") as advance` shows how far a step has come. By
+        default nothing is shown.
     ranks : Ranks, optional
         This process's place among those that share the run. By default it is alone.
     remember : callable, optional

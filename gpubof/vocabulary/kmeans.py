@@ -157,7 +157,7 @@ def _cluster(
     exact = torch.int64 if descriptors.dtype == torch.uint8 else torch.float64
     sums = torch.zeros((size + 1, descriptors.shape[1]), dtype=exact, device=device)
     before = torch.full((len(descriptors),), size, device=device)
-    with context.progress("k-means", rounds) as advance:
+    with context.progress("k-means", rounds, "rounds") as advance:
         for _ in range(rounds):
             search = word_search(_like(centres, descriptors), context.backend)
             words = search(descriptors, 1)[0][:, 0]

@@ -1,11 +1,12 @@
-"""Files, PIL images and arrays, as the upright 8-bit pixels that the pipeline sees."""
+"""Files, bytes, PIL images and arrays, as the upright 8-bit pixels that the pipeline sees."""
 
 import errno
 import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from io import BufferedReader
+from dataclasses import dataclass
+from io import BufferedReader, BytesIO
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -43,10 +44,24 @@ _WITHOUT_DECODER = {
 _WITH_DECODER = """jpg jpeg jpe jfif mpo png apng bmp dib tif tiff webp gif ppm pgm pbm pnm pfm avif
     heic heif hif jxl jp2 j2k tga pcx psd qoi"""
 PICTURE_SUFFIXES = frozenset([*(f".{name}" for name in _WITH_DECODER.split()), *_WITHOUT_DECODER])
+ENCODED = (bytes, bytearray, memoryview)  # the types that hold a picture file's contents
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A picture that has already been read."""
+
+    pixels: dict[str, np.ndarray]  # by mode
 
 
 def is_path(item: object) -> bool:
     return isinstance(item, (str, os.PathLike))
+
+
+def file_behind(item: Any) -> str | None:
+    """The path of a PIL image that is only opened, and so has all of its file still to give."""
+    opened = getattr(item, "tile", None) and os.path.isfile(item.filename) and not item.tell()
+    return item.filename if opened else None
 
 
 def read_pixels(item: Any, max_side: ReadingLike, mode: str = "L") -> np.ndarray:
@@ -56,12 +71,15 @@ def read_pixels(item: Any, max_side: ReadingLike, mode: str = "L") -> np.ndarray
 
 def read_modes(item: Any, reading: Reading, modes: Sequence[str]) -> list[np.ndarray]:
     """As `read_pixels`, in each of several modes, from one reading of the file."""
-    if getattr(item, "tile", None) and os.path.isfile(item.filename) and not item.tell():
-        item = item.filename  # a PIL image that is only opened has all of its file still to give
+    if isinstance(item, Decoded):
+        return [item.pixels[mode] for mode in modes]
+    item = file_behind(item) or item
     read: Callable[[Any, Reading, Sequence[str]], list[np.ndarray]]
     if is_path(item):
         item = name = os.path.expanduser(item)
         read = _read_file
+    elif isinstance(item, ENCODED):
+        name, read = "the encoded image", _read_file
     elif isinstance(item, Image.Image):
         name, read = getattr(item, "filename", "") or "the PIL image", _read_pil_image
     else:
@@ -74,8 +92,11 @@ def read_modes(item: Any, reading: Reading, modes: Sequence[str]) -> list[np.nda
         raise _explained(error, name) from None
 
 
-def _read_file(path: str, reading: Reading, modes: Sequence[str]) -> list[np.ndarray]:
-    with open(path, "rb", 0) as raw:
+def _read_file(given: str | bytes, reading: Reading, modes: Sequence[str]) -> list[np.ndarray]:
+    """From a file's path or its contents."""
+    path = given if isinstance(given, str) else ""
+    raw: Any
+    with open(given, "rb", 0) if isinstance(given, str) else BytesIO(given) as raw:
         data = raw.read(_FIRST_READ)
         if data.startswith(jpeg.SIGNATURE):
             if more := raw.read(1):

@@ -13,7 +13,7 @@ from PIL import Image
 
 from gpubof.core.errors import UnreadableImage, UserError
 from gpubof.core.records import Images
-from gpubof.data.decoders.read import is_path, read_modes, read_pixels
+from gpubof.data.decoders.read import ENCODED, is_path, read_modes, read_pixels
 from gpubof.data.decoders.reading import Reading, ReadingLike, as_reading
 from gpubof.data.sources.base import Batch, Handler, Source, fail
 
@@ -27,7 +27,7 @@ _PIXELS_A_LOSSY_BYTE = 8
 
 @dataclass
 class Pictures(Source):
-    """Paths, PIL images, arrays and tensors. A cache may replace `read` with its own function."""
+    """Paths, bytes, PIL images, arrays and tensors. A cache may replace `read` with its own."""
 
     items: Sequence[Any]
     max_side: ReadingLike
@@ -53,10 +53,10 @@ class Pictures(Source):
             try:
                 decoded[index] = self._decode(on_host(item), reading)
             except UnreadableImage as error:
-                self.on_unreadable(error)
+                self.on_unreadable(error if is_path(item) else naming_image(error, index))
                 continue
             except UserError as error:
-                raise error if is_path(item) else UserError(f"image {index}: {error}") from None
+                raise error if is_path(item) else naming_image(error, index) from None
             if (pixels := pixels + decoded[index][0].size) >= _MOST_PIXELS:
                 yield _chunk_of(decoded)
                 decoded, pixels = {}, 0
@@ -64,11 +64,22 @@ class Pictures(Source):
             yield _chunk_of(decoded)
 
     def _decode(self, item: Any, reading: Reading) -> list[np.ndarray]:
-        # Grey is not derived from the colours, so that it is the same with and without them.
-        modes = ("L", "RGB") if self.colour else ("L",)
+        modes = modes_of(self.colour)
         if self.read is read_pixels:
             return read_modes(item, reading, modes)
         return [self.read(item, self.max_side, mode) for mode in modes]
+
+
+def modes_of(colour: bool) -> tuple[str, ...]:
+    """Grey is not derived from the colours, so that it is the same with and without them."""
+    return ("L", "RGB") if colour else ("L",)
+
+
+def naming_image(error: UserError, index: int) -> Any:
+    """The error of an input that is no path, with its place among the inputs."""
+    if isinstance(error, UnreadableImage):
+        return type(error)(f"image {index}: {error.path}", error.reason)
+    return UserError(f"image {index}: {error}")
 
 
 def on_host(item: Any) -> Any:
@@ -79,7 +90,9 @@ def on_host(item: Any) -> Any:
 
 
 def _estimate_pixels(item: Any, max_side: int | None) -> int:
-    if not is_path(item):
+    if isinstance(item, ENCODED):
+        pixels = len(item) * _PIXELS_A_LOSSY_BYTE
+    elif not is_path(item):
         pixels = math.prod(item.size if isinstance(item, Image.Image) else np.shape(item))
     elif max_side and max_side <= _USUAL_SIDE:
         return max_side**2
