@@ -14,6 +14,7 @@ from support import python, texture
 from gpubof import Context, DenseSIFT, Images, UserError, ops
 from gpubof.core.ragged import shuffled, starts_of
 from gpubof.ops.iterative_selection import select_batch
+from gpubof.ops.projection import project
 from gpubof.ops.residuals import sum_residuals
 from gpubof.ops.sift import describe_batch
 from gpubof.ops.sift.grid import Grid
@@ -254,6 +255,10 @@ class TestNearestWord:
         centres = sift[pairs].float().mean(0).to(torch.uint8)
         assert_is_exhaustive(sift[:333], centres, k, "fused", "cpu")
 
+    def test_several_panels_of_words_too_narrow_to_sketch(self):
+        values = np.random.default_rng(0).integers(0, 256, (2200, 8), np.uint8)
+        assert_is_exhaustive(values[:100], values[100:], 2, "fused", "cpu")
+
     @pytest.mark.parametrize("spread", [0, 1, 4, 30])
     def test_descriptors_far_outside_the_words(self, spread):
         """Their sketches are clamped, and their bounds overflow."""
@@ -323,6 +328,14 @@ def test_residual_sums_are_a_plain_loops(kernels, count, width, k):
         expected[cell, own] += point - words[own].astype(int)
     tensors = (torch.tensor(x, device=kernels.device) for x in (points, words, nearest, cells))
     np.testing.assert_array_equal(sum_residuals(*tensors, 4, kernels.backend).cpu(), expected)
+
+
+def test_the_projections_floor_shortens_faint_points(device, backend):
+    descriptors = torch.tensor([[3, 4], [0, 0]], dtype=torch.uint8, device=device)
+    mean, axes = torch.zeros(2, device=device), torch.eye(2, device=device)
+    points, nothing = torch.empty_like(descriptors), torch.empty((2, 0), device=device)
+    project(descriptors, mean, axes, 75.0, 100.0, nothing, points, backend)
+    assert points.tolist() == [[128 + 30, 128 + 40], [128, 128]]  # the length is √(25 + 75)
 
 
 def test_the_kernels_fixture_reaches_the_kernels_that_it_names(kernels, request, monkeypatch):

@@ -1,9 +1,11 @@
 """The self-check: its verdicts on broken kernels, their storage, and what jobs make of them."""
 
+import io
 import json
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +15,7 @@ from support import REPOSITORY, SMALL, command, python, rows_of, run
 
 from gpubof import UserError
 from gpubof.ops import dispatch, faiss_search, self_check
-from gpubof.ops.self_check import supervisor
+from gpubof.ops.self_check import supervisor, worker
 from gpubof.ops.self_check.check import Verdict
 from gpubof.ops.word_search import word_search
 from gpubof.runtime import gpus
@@ -144,6 +146,36 @@ def test_a_worker_that_cannot_start_blames_no_kernel(monkeypatch):
     monkeypatch.setattr("sys.executable", shutil.which("false"))
     found = supervisor.run_checks(torch.device("cpu"), ["sift", "gram"])
     assert [verdict.status for verdict in found.values()] == ["unchecked"] * 2
+
+
+@pytest.mark.slow
+def test_a_gpu_that_cannot_start_blames_no_kernel():
+    [verdict] = supervisor.run_checks(torch.device("cuda", 63), ["sift"]).values()
+    assert verdict.status == "unchecked" and "Error (" in verdict.failure
+
+
+@pytest.mark.parametrize(
+    ("failing", "error", "status"),
+    [
+        ("neither", None, "passed"),
+        ("fused", ValueError(), "crashed"),
+        ("fused", OSError("the disk is full"), "unchecked"),
+        ("fused", MemoryError(), "unchecked"),
+        ("library", ImportError(), "unchecked"),
+    ],
+)
+def test_only_a_kernels_own_error_counts_against_it(failing, error, status, monkeypatch):
+    from gpubof.ops.resize import check
+
+    def run(*arguments):
+        if arguments[-1] == failing:
+            raise error
+        return (torch.zeros(len(arguments) - 1),)
+
+    monkeypatch.setattr(check, "CHECK", replace(check.CHECK, run=run, workload=lambda *_: ()))
+    monkeypatch.setattr(worker.faulthandler, "dump_traceback_later", lambda *_, exit: None)
+    worker._Examination("resize", torch.device("cpu"), report := io.StringIO(), 90).run()
+    assert json.loads(report.getvalue().splitlines()[-1])[1][0] == status
 
 
 BREAKS = {

@@ -14,7 +14,7 @@ import torch
 from gpubof.ops.self_check.check import Verdict
 
 STEP_SECONDS = 90  # for one call of a kernel, its compiling included
-_START_SECONDS = 600  # importing torch can take minutes on a cluster's file system
+START_SECONDS = 600  # importing torch can take minutes on a cluster's file system
 _STEPS_AN_OPERATION = 10  # the worker stops itself long before; this is for one that cannot
 _FROM_OUTSIDE = ("SIGINT", "SIGTERM", "SIGKILL", "SIGHUP")
 
@@ -52,7 +52,7 @@ def _run_worker(arguments: Sequence[object], log: Path, operations: int) -> int 
             env={**os.environ, "PYTHONPATH": paths},
         )  # fmt: skip
     try:
-        return worker.wait(_START_SECONDS + STEP_SECONDS * _STEPS_AN_OPERATION * operations)
+        return worker.wait(START_SECONDS + STEP_SECONDS * _STEPS_AN_OPERATION * operations)
     except subprocess.TimeoutExpired:
         return None
     finally:

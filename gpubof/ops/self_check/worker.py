@@ -19,10 +19,13 @@ from gpubof.ops import self_check
 from gpubof.ops.common import tuning
 from gpubof.ops.dispatch import is_interpreted
 from gpubof.ops.self_check.check import Arguments, Check, Outputs, Verdict
+from gpubof.ops.self_check.supervisor import START_SECONDS
 from gpubof.runtime.devices import is_out_of_memory
+from gpubof.runtime.threads import allowed_cores
 
 _PASSED = Verdict("passed")
 _TIMED_SECONDS, _MOST_CALLS = 0.1, 20
+_PREPARING = "the reference's answers"
 
 
 class _Wrong(Exception):
@@ -44,8 +47,11 @@ class _Examination:
 
     def run(self) -> bool:
         """Report the verdict. False means that an error may have left the GPU unusable."""
+        # Preparing imports large libraries and runs no fused kernel, so it can condemn none.
+        self._doing = _PREPARING
+        self._write(Verdict("unchecked", f"the check stopped on {_PREPARING}"))
+        faulthandler.dump_traceback_later(START_SECONDS, exit=True)
         try:
-            self._begin("the reference's answers")
             self._check: Check = import_module(f"gpubof.ops.{self._name}.check").CHECK
             side, copies = self._size
             once = self._check.run(*self._check.workload(side, 1), "library")
@@ -55,7 +61,9 @@ class _Examination:
             self._write(verdict)
         except Exception as error:
             failure = f"it raised {_summary(error)} on {self._doing}"
-            self._write(Verdict("unchecked" if is_out_of_memory(error) else "crashed", failure))
+            passing = isinstance(error, OSError | MemoryError) or is_out_of_memory(error)
+            blameless = passing or self._doing == _PREPARING
+            self._write(Verdict("unchecked" if blameless else "crashed", failure))
             return False
         self._settled = True
         try:
@@ -69,6 +77,7 @@ class _Examination:
 
     def _fused_verdict(self) -> Verdict:
         """Time every tuning, and put the quickest that fits this GPU through the awkward cases."""
+        self._begin("its import")
         count = len(import_module(f"gpubof.ops.{self._name}.cuda").TUNINGS) if self._triton else 1
         times = {}
         try:
@@ -138,12 +147,23 @@ def _summary(error: Exception) -> str:
     return f"{type(error).__name__} ({line[:160]})"
 
 
+def _start(device: torch.device, names: Sequence[str]) -> None:
+    """A GPU or a C compiler that does not work is no kernel's fault, and may soon be mended."""
+    torch.set_num_threads(allowed_cores())  # torch's own count ignores a container's quota
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.ones(1, device=device).item()
+        if set(names) & set(self_check.operations_with("cuda")):
+            import_module("triton").runtime.driver.active.get_current_target()  # builds its C code
+
+
 def main(arguments: Sequence[str]) -> None:
     path, place, step_seconds, *names = arguments
     device = torch.device(place)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        torch.ones(1, device=device).item()  # a GPU that cannot start is no kernel's fault
+    try:
+        _start(device, names)
+    except Exception as error:
+        sys.exit(_summary(error))  # a CUDA error's own last line is only general advice
     # Here every kernel is taken on trust, and the reference on a GPU is always torch's.
     self_check.known |= {(name, device): _PASSED for name in self_check.operations_with("cuda")}
     self_check.known[self_check.FAISS, device] = Verdict("unchecked", "it is being checked")
