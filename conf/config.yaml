@@ -16,12 +16,15 @@ data:
   label_column: null
   part_column: null  # train, test or val; false: there is none
   group_column: null  # pictures that stay on one side of the split; false: there is none
+  separator: null  # what divides a picture's several labels in that CSV; null: it has one
   max_side: 300  # longer images are shrunk to this; null: as they are
   bands: null  # one band to read as grey or three as RGB, from 0; null: the file's own colours
 
 split:
-  train: null  # a class: a count or a fraction; null: 0.7, or all of a train/ folder
+  train: null  # a class: a count, a fraction or all; null: 0.7, or all of a train/ folder
   test: null  # a class, at most; null: the rest
+  val: null  # a class: training images to hold out and score, as a count or a fraction
+  folds: null  # cross-validate on the training images, in this many folds
   seed: null  # null: `seed`
   file: null  # a CSV like split.csv, which fixes the split instead
   scored: null  # test or val, where the data has both; null: test
@@ -32,8 +35,9 @@ vocabulary:
   samples_per_word: 100
   iterations: 15
 
-device: auto
-backend: auto
+encoder: null  # a saved model, from which everything before the classifier is taken
+device: auto  # or cpu, cuda, cuda:N
+backend: auto  # or fused, library
 threads: null  # null: every core that this process may use
 seed: 0
 cache: true
@@ -72,6 +76,8 @@ hydra:
         gpubof [KEY=VALUE ...]            train and score; with no data, a small demo
         gpubof -m KEY=A,B ...             a sweep
         gpubof predict MODEL PATH...      label pictures with a saved model
+        gpubof predict ... --top K        their K likeliest labels, with probabilities
+        gpubof encode MODEL PATH... -o FILE   write their vectors to an .npz file
         gpubof report DIR                 tables, plots and a page for a run or a sweep
         gpubof show IMAGE -o OUT.png      what the pipeline sees in a picture
         gpubof cache [clear]              the size of the cache, or empty it
@@ -81,7 +87,8 @@ hydra:
       == Choices (GROUP=OPTION) ==
 
       $APP_CONFIG_GROUPS
-      == Settings (KEY=VALUE) ==
+      == Settings (KEY=VALUE), with their defaults; --cfg job shows a command's own ==
 
-      $CONFIG
+      ${all_keys:}
+
       ${hydra.help.footer}

@@ -19,6 +19,7 @@ OPTIONS = [
     f"{group}={file.stem}"
     for group in GROUPS
     for file in sorted((REPOSITORY / "conf" / group).glob("*.yaml"))
+    if (group, file.stem) != ("classifier", "none")
 ]
 # Stages whose arithmetic is all integers, or the same floats whatever the batch.
 EXACT = {"features=dense_sift", "encoding=histogram", "selection=iks", "selection=random"}

@@ -3,7 +3,9 @@
 import logging
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.conf import HydraConf
@@ -11,34 +13,37 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from gpubof.cli.composition import composing
 from gpubof.cli.main import SUBCOMMANDS
 from gpubof.cli.messages import ending_on_mistakes, print_any_name
+from gpubof.cli.optimisers import is_optimiser, require_validation
 from gpubof.cli.overrides import is_sweep, quote_paths
 from gpubof.cli.process import hydra_process
-from gpubof.cli.settings import build_job, checked_settings
+from gpubof.cli.settings import Settings, build_job, checked_settings, options_in_use
 from gpubof.cli.sweeps import ending_with_table, recording_failure, sweep_resolvers
 from gpubof.core.errors import UserError
 from gpubof.experiment.folders import JOB_SETTINGS
-from gpubof.experiment.results import summary
+from gpubof.experiment.results import score_of, summary
 from gpubof.experiment.run_folder import RunFolder
 from gpubof.experiment.settings import CONFIG_FOLDER
 
 log = logging.getLogger("gpubof")
 
 
-def run_job(config: DictConfig) -> None:
-    """What Hydra calls for each job."""
+def run_job(config: DictConfig) -> float | None:
+    """What Hydra calls for each job. It returns the job's score, for sweepers that optimise."""
     print_any_name()  # a launcher may have started a new process
     hydra_config = HydraConfig.get()
     in_sweep = hydra_config.mode == RunMode.MULTIRUN
     path, log_name = Path(hydra_config.runtime.output_dir), f"{hydra_config.job.name}.log"
     folder = RunFolder(path, log_name, _hydra_files(config, hydra_config), in_sweep)
-    if in_sweep:
-        with recording_failure(config, folder):
-            _run(config, folder, Path(hydra_config.runtime.cwd, hydra_config.sweep.dir))
-    else:
+    if not in_sweep:
         with ending_on_mistakes():  # before Hydra adds a line of its own
-            _run(config, folder, sweep=None)
+            return _run(config, folder, sweep=None)
+    with recording_failure(config, folder):
+        if is_optimiser(hydra_config.sweeper):
+            require_validation(config)
+        return _run(config, folder, Path(hydra_config.runtime.cwd, hydra_config.sweep.dir))
 
 
 def _hydra_files(config: DictConfig, hydra_config: HydraConf) -> dict[str, str]:
@@ -49,7 +54,7 @@ def _hydra_files(config: DictConfig, hydra_config: HydraConf) -> dict[str, str]:
     return dict(zip(JOB_SETTINGS, map(OmegaConf.to_yaml, parts), strict=True))
 
 
-def _run(config: DictConfig, folder: RunFolder, sweep: Path | None) -> None:
+def _run(config: DictConfig, folder: RunFolder, sweep: Path | None) -> float | None:
     settings = checked_settings(config, HydraConfig.get().overrides.task)  # before torch loads
 
     from gpubof.cli.placement import placed
@@ -57,12 +62,21 @@ def _run(config: DictConfig, folder: RunFolder, sweep: Path | None) -> None:
     from gpubof.experiment.run import run
     from gpubof.runtime.context import no_progress
 
-    job = build_job(settings)
+    job = replace(build_job(settings), notes=_notes(settings, folder.in_sweep))
     with placed(job.model, HydraConfig.get().launcher, sweep):
         result = run(job, folder, no_progress if _rank() else progress)
-    if result:
-        for line in summary(result, folder.path).splitlines():
-            log.info("%s", line)
+    if result is None:
+        return None
+    for line in summary(result, folder.path).splitlines():
+        log.info("%s", line)
+    return score_of(result)
+
+
+def _notes(settings: Settings, in_sweep: bool) -> dict[str, Any]:
+    """What only Hydra knows of a job. Reports name and order their rows by it."""
+    hydra_config = HydraConfig.get()
+    number = {"job_number": int(hydra_config.job.num)} if in_sweep else {}
+    return {"choices": options_in_use(hydra_config.runtime.choices, settings), **number}
 
 
 def _rank() -> int:
@@ -88,5 +102,5 @@ def main(arguments: list[str]) -> int:
 
 
 def _launch(arguments: list[str]) -> None:
-    with hydra_process(quote_paths(arguments)), sweep_resolvers():
+    with hydra_process(quote_paths(arguments)), composing(), sweep_resolvers():
         hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run_job)()

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-_PATH_KEY = re.compile(r"data\.root|data\.labels|split\.file|hydra\.run\.dir|hydra\.sweep\.dir")
+_PATH_KEY = re.compile(
+    r"encoder|data\.root|data\.labels|split\.file|hydra\.run\.dir|hydra\.sweep\.dir"
+)
 _COLUMN_KEY = re.compile(r"data\.(path|label|part|group)_column")
 _LIST_ITEM = re.compile(
     r"""
@@ -45,6 +47,8 @@ def _quote(argument: str, sweep: bool) -> str:
         names = value.split(",") if sweep else [value]
         texts = (name if name in ("null", "false") else _quoted(name) for name in names)
         return f"{prefixed}={','.join(texts)}"
+    if key == "data.separator" and value not in ("", "null") and value[0] not in "'\"":
+        return f"{prefixed}={_quoted(value)}"
     if key == "data.classes" and value.lstrip().startswith(("[", "choice(")):
         return f"{prefixed}={_LIST_ITEM.sub(_name, value)}"
     return argument

@@ -48,7 +48,6 @@ def hydra_process(arguments: list[str]) -> Iterator[None]:
         replaced(sys, "argv", ["gpubof", *arguments]),
         replaced(root, "handlers", []),
         replaced(logging, "raiseExceptions", False),  # a full disk is reported once, by the run
-        lenient_headers(),
     ):
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach our own handler
         try:

@@ -1,6 +1,6 @@
 """From Hydra's configuration to a model and a job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from inspect import signature
 from typing import TYPE_CHECKING, Any
@@ -9,12 +9,12 @@ import hydra
 from hydra.errors import InstantiationException
 from omegaconf import DictConfig, OmegaConf
 
+from gpubof.cli.composition import composing
 from gpubof.cli.messages import NO_PACKAGE_LINE
 from gpubof.cli.overrides import quote_paths
-from gpubof.cli.process import lenient_headers
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
-from gpubof.experiment.settings import CONFIG_FOLDER
+from gpubof.experiment.settings import CONFIG_FOLDER, STAGE_GROUPS, shipped_option
 
 if TYPE_CHECKING:
     from gpubof.data.sources.dataset import DataSet
@@ -25,17 +25,27 @@ Settings = dict[str, Any]
 
 _STAGES = ("features", "selection", "vocabulary", "encoding", "classifier")
 _READING = ("max_side", "bands")  # the keys under `data` that belong to the model
+_ENCODING = _STAGES[:-1]  # the stages that `encoder` supplies
+FROM_ENCODER = "from encoder"  # what a result records in place of their settings
 _KEYS = (*_STAGES, "data", "split", "device", "backend", "threads", "seed", "cache")
 
 
 def compose(overrides: Sequence[str]) -> Settings:
     """The checked settings that these overrides give, outside a Hydra application."""
-    with lenient_headers(), hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+    with composing(), hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
         return checked_settings(hydra.compose("config", quote_paths(overrides)), overrides)
 
 
 def resolve(config: DictConfig) -> Settings:
-    """Plain values. An experiment's table of rows is left out, once the chosen row has applied."""
+    """Plain values, without those that an encoder replaces, or an experiment's table of rows."""
+    settings = _plain(config)
+    if settings.get("encoder") is not None and isinstance(settings.get("data"), dict):
+        settings |= dict.fromkeys(_ENCODING, FROM_ENCODER)
+        settings["data"] |= dict.fromkeys(_READING, FROM_ENCODER)
+    return settings
+
+
+def _plain(config: DictConfig) -> Settings:
     if "rows" in config:
         if not isinstance(config.rows, DictConfig):
             raise BadSetting("rows", config.rows, "each row's name, with its settings")
@@ -54,6 +64,8 @@ def checked_settings(config: DictConfig, overrides: Sequence[str]) -> Settings:
     settings, typed = resolve(config), {text.lstrip("+").partition("=")[0] for text in overrides}
     _require_keys(settings)
     _refuse_slips(settings, OmegaConf.to_yaml(config))
+    if settings.get("encoder") is not None:
+        _refuse_beside_encoder(_plain(config), typed)
     for group in typed.intersection(_STAGES) if "experiment" in typed else ():
         if OmegaConf.is_interpolation(config, group):
             raise UserError(
@@ -67,6 +79,39 @@ def checked_settings(config: DictConfig, overrides: Sequence[str]) -> Settings:
                 if f"{group}.{key}" not in typed:
                     del values[key]
     return settings
+
+
+def options_in_use(choices: Mapping[str, Any], settings: Settings) -> dict[str, str]:
+    """Hydra's choice in each group, unless a row, a `_target_` or an encoder has replaced it."""
+
+    def is_replaced(group: str, option: str) -> bool:
+        file = shipped_option(group, option) if group in STAGE_GROUPS else None
+        if not (file and "_target_" in file):
+            return False
+        used = settings[group] if isinstance(settings[group], dict) else {}
+        return any(file.get(key) != used.get(key) for key in ("_target_", "kernel"))
+
+    return {
+        group: option
+        for group, option in choices.items()
+        if option and not group.startswith("hydra/") and not is_replaced(group, option)
+    }
+
+
+def _refuse_beside_encoder(settings: Settings, typed: set[str]) -> None:
+    """Settings that the encoder would replace, whether typed or from an experiment's file."""
+    checks.optional_text("encoder", settings["encoder"], "the path of a model file")
+    reading = [f"data.{key}" for key in _READING]
+    given = sorted(key for key in typed if key.split(".")[0] in _ENCODING or key in reading)
+    changed = [name for name in _ENCODING if settings.get(name) != shipped_option(name)]
+    defaults = shipped_option("data")
+    changed += [f"data.{key}" for key in _READING if settings["data"].get(key) != defaults[key]]
+    if given or changed:
+        what = ", ".join(given) or f"the experiment's {', '.join(changed)}"
+        raise UserError(
+            f"{what} cannot be set beside encoder={settings['encoder']}, which decides everything "
+            "before the classifier. Leave out one or the other"
+        )
 
 
 def _require_keys(settings: Settings) -> None:
@@ -84,13 +129,13 @@ def _refuse_slips(settings: Settings, as_written: str) -> None:
     """Hydra lets a file add any key. Variables of a user's own are fine; near misses are not."""
     if "experiment" in settings:
         raise UserError(NO_PACKAGE_LINE)
-    for key in settings.keys() - _KEYS:
+    for key in settings.keys() - {*_KEYS, "encoder"}:
         for group, values in settings.items():
             if isinstance(values, dict) and key in values and f"${{{key}" not in as_written:
                 raise UserError(
                     f"{key}={settings[key]} would do nothing. Did you mean {group}.{key}?"
                 )
-        if meant := get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.8):
+        if meant := get_close_matches(key.lower(), (*_KEYS, "encoder"), n=1, cutoff=0.8):
             raise UserError(f"there is no setting {key}={settings[key]}. Did you mean {meant[0]}?")
 
 
@@ -98,10 +143,15 @@ def build_model(settings: Settings) -> "BagOfFeatures":
     """The unfitted model that the settings describe."""
     from gpubof.estimator import BagOfFeatures
 
+    if encoder := settings.get("encoder"):
+        first = {"encoder": encoder}
+    else:
+        first = {name: _build_stage(name, settings[name]) for name in _ENCODING}
+        first |= {name: settings["data"].get(name) for name in _READING}
     model = BagOfFeatures(
-        **{name: _build_stage(name, settings[name]) for name in _STAGES},
+        **first,
+        classifier=_build_stage("classifier", settings["classifier"]),
         **{name: settings[name] for name in ("device", "backend", "seed", "threads")},
-        **{name: settings["data"].get(name) for name in _READING},
     )
     try:
         model.check_all()
@@ -126,18 +176,24 @@ def build_job(settings: Settings) -> "Job":
     checks.flag("cache", settings["cache"])
     model, split = build_model(settings), settings["split"]
     seed = settings["seed"] if split.get("seed") is None else split["seed"]
-    protocol = _construct("split", Protocol, {**split, "seed": seed})
+    protocol = _construct(
+        "split", Protocol, {**split, "seed": seed}, classifies=settings["classifier"] is not None
+    )
     return Job(model, build_data(settings), protocol, settings["cache"], settings)
 
 
-def _construct(group: str, kind: Any, values: Settings) -> Any:
-    for key in values.keys() - kind.__dataclass_fields__.keys():
-        allowed = ", ".join(kind.__dataclass_fields__)
-        raise UserError(f"there is no setting {group}.{key}. The settings there are: {allowed}")
-    return kind(**values)
+def _construct(group: str, kind: Any, values: Settings, **derived: Any) -> Any:
+    allowed = [key for key in kind.__dataclass_fields__ if key not in derived]
+    for key in values.keys() - allowed:
+        raise UserError(
+            f"there is no setting {group}.{key}. The settings there are: {', '.join(allowed)}"
+        )
+    return kind(**values, **derived)
 
 
 def _build_stage(name: str, values: Any) -> Any:
+    if name == "classifier" and values is None:
+        return None
     if not (isinstance(values, dict) and "_target_" in values):
         raise BadSetting(name, values, f"a stage, or its settings such as {name}.KEY=VALUE")
     try:

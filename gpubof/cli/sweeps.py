@@ -12,8 +12,10 @@ from typing import Any
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
+from gpubof.cli.composition import composing
+from gpubof.cli.help import all_keys
 from gpubof.cli.messages import ending_on_mistakes, explain
-from gpubof.cli.process import lenient_headers
+from gpubof.cli.optimisers import is_optimiser, prepare_optimiser
 from gpubof.cli.settings import Settings, resolve
 from gpubof.core.errors import UserError
 from gpubof.experiment.folders import JOB_SETTINGS, SWEEP_SETTINGS, is_our_hydra_file, jobs_under
@@ -33,7 +35,7 @@ class JobFailed(UserError):
 
 
 class SweepStart(Callback):
-    """Checks and notes the sweep's folder. Hydra skips its last callback if a job has failed."""
+    """Checks the sweep and notes its folder. Hydra skips its last callback if a job has failed."""
 
     folder: Path | None = None
 
@@ -43,6 +45,8 @@ class SweepStart(Callback):
         with ending_on_mistakes():  # Hydra would turn an exception into a warning, and go on
             if file.exists() and file.stat().st_size and not is_our_hydra_file(file):
                 raise in_the_way(file)
+            if is_optimiser(config.hydra.sweeper):
+                prepare_optimiser(config)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A launcher's worker unpickles this before it reads any settings file."""
@@ -54,7 +58,7 @@ _FOR_A_WORKERS_LIFE = ExitStack()
 
 @cache
 def _start_in_worker() -> SweepStart:
-    _FOR_A_WORKERS_LIFE.enter_context(lenient_headers())
+    _FOR_A_WORKERS_LIFE.enter_context(composing())
     return SweepStart()
 
 
@@ -103,8 +107,8 @@ def job_slots() -> int:
 
 @contextmanager
 def sweep_resolvers() -> Iterator[None]:
-    """Let the settings call the two functions above. Launchers pass them on to their workers."""
-    resolvers: dict[str, Any] = {"job_name": job_name, "job_slots": job_slots}
+    """Let the settings call these functions. Launchers pass them on to their workers."""
+    resolvers: dict[str, Any] = {"job_name": job_name, "job_slots": job_slots, "all_keys": all_keys}
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(name, resolver, replace=True)
     try:

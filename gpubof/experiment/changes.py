@@ -11,19 +11,18 @@ import numpy as np
 from gpubof.core.errors import UserError
 from gpubof.data.decoders.read import read_pixels
 from gpubof.data.decoders.reading import Reading
-from gpubof.data.sources.folders import Item
 from gpubof.experiment.results import COMPUTATION, Result
 from gpubof.runtime.threads import thread_map
 
 
 def still_holds(
-    result: Result, computation: int, root: Path, digests: Mapping[Item, str], reading: Reading
+    result: Result, computation: int, root: Path, digests: Mapping[str, str], reading: Reading
 ) -> bool:
     """Whether today's code would give the figures that `computation` gave from these files."""
 
     def reads_the_same() -> bool:
-        def check(item: Item) -> bool:
-            return _is_read_as_before(os.path.join(root, item.path), digests[item], reading)
+        def check(path: str) -> bool:
+            return _is_read_as_before(os.path.join(root, path), digests[path], reading)
 
         # A file that was skipped may be readable now.
         return not result["images"]["skipped"] and all(thread_map(check, [*digests]))

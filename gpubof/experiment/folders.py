@@ -21,7 +21,7 @@ def output_folder(path: Path) -> OutputFolder:
 
 
 def _recognise(folder: Path, listed: set[str]) -> dict[str, str]:
-    """Our files that the list does not vouch for. Releases before 0.3.0 kept no list."""
+    """Files that are known as ours by their contents, since releases before 0.3.0 kept no list."""
     results = {name: find_result(folder, name) for name in (RESULT, FAILURE)}
     found = {name: RUN for name, result in results.items() if result or name in listed}
     if _LOG_LINE.match(_text(folder / "gpubof.log", 200)):

@@ -6,19 +6,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpubof.core.model_file import digest_of
 from gpubof.core.stage import Stage, is_own
 from gpubof.data.sources.folders import Item
+from gpubof.engine import Engine
 from gpubof.experiment.fingerprints import fingerprint, settings_of, users_code
 from gpubof.runtime.files import file_digest
 
 _MOST_BYTES_READ = 256 << 20  # of a data set that the split uses only in part
 
 
-def pictures_id(root: Path, items: Sequence[Item], digests: Mapping[Item, str]) -> str:
+def pictures_id(
+    root: Path, items: Sequence[Item], digests: Mapping[str, str], tuning: bool = False
+) -> str:
     """A digest of the whole data set.
 
-    `digests` has the split's files. If it leaves out some of a large data set, reading them could
-    take longer than the job, so every file then counts by its size.
+    `digests` has the split's files, by path. If the others are not to be read, every file counts
+    by its size. That is so while `tuning`, which opens no test image, and in a large data set.
     """
 
     def measured(measure: Callable[[str], Any], item: Item) -> Any:
@@ -27,17 +31,18 @@ def pictures_id(root: Path, items: Sequence[Item], digests: Mapping[Item, str]) 
         return 0
 
     sizes = [] if len(digests) == len(items) else [measured(os.path.getsize, i) for i in items]
-    if sum(sizes) > _MOST_BYTES_READ:
+    if sizes and (tuning or sum(sizes) > _MOST_BYTES_READ):
         contents = sizes
     else:
-        contents = [digests.get(item) or measured(file_digest, item) for item in items]
+        contents = [digests.get(item.path) or measured(file_digest, item) for item in items]
     described = zip(items, contents, strict=True)
     return fingerprint(sorted(f"{i.path} {i.label} {i.part} {content}" for i, content in described))
 
 
-def code_id(model: Stage) -> str:
-    """A digest of users' own stages and of the files that stages name, or "" if there are none."""
+def code_id(model: Engine) -> str:
+    """A digest of users' own stages, of files that stages name and of an encoder, or else ""."""
     parts = [*users_code(model), *_named_files(model, False)]
+    parts += [] if model.origin is model else [digest_of(model.origin.channels_)]
     return fingerprint(parts) if parts else ""
 
 

@@ -9,7 +9,7 @@ from gpubof.core.errors import UserError
 from gpubof.runtime.files import file_digest, write_text
 from gpubof.runtime.outputs import MARK
 
-FORMAT = 1
+FORMAT = 2  # the newest. A result that 0.2.0 would read rightly is still written as format 1
 # Raise this whenever the same settings and pictures give other figures. Sweeps then redo their
 # finished jobs, but for those that changes.py spares, and reports keep old and new figures apart.
 COMPUTATION = 3
@@ -31,7 +31,8 @@ class Origin(NamedTuple):
 
 def as_json(result: Result) -> str:
     """The text of `result.json`."""
-    return json.dumps({"format": FORMAT, **result}, indent=1, default=str) + "\n"
+    is_new = result.get("multi_label") or result.get("data", {}).get("scored") in ("folds", "none")
+    return json.dumps({"format": 2 if is_new else 1, **result}, indent=1, default=str) + "\n"
 
 
 def read_result(folder: Path, name: str = RESULT) -> Result:
@@ -89,16 +90,34 @@ def cautions_of(result: Result) -> list[str]:
     return cautions
 
 
+def score_of(result: Result) -> float | None:
+    """What a job gives its sweeper: the mean accuracy of the classes, or their mean precision."""
+    return result["mean_average_precision" if result.get("multi_label") else "mean_class_accuracy"]
+
+
+def _scores_in_words(result: Result, caution: str) -> str:
+    if (score := score_of(result)) is None:
+        return f"none: no image was scored{caution}"
+    part = result["data"]["scored"]
+    where = f"over {len(result['folds'])} folds" if part == "folds" else f"on the {part} images"
+    if result.get("multi_label"):
+        return (
+            f"{result['accuracy']:.2%} exact, {score:.2%} mean average precision{caution}, {where}"
+        )
+    return f"{result['accuracy']:.2%} overall, {score:.2%} mean per class{caution}, {where}"
+
+
 def summary(result: Result, folder: Path) -> str:
     """The lines that end a run on the terminal."""
     images, points, seconds = result["images"], result["descriptors_per_image"], result["seconds"]
     stages = ", ".join(f"{name} {value:.2f}" for name, value in seconds.items() if name != "total")
     skipped = f", {images['skipped']} skipped" if images["skipped"] else ""
-    overall, per_class = result["accuracy"], result["mean_class_accuracy"]
+    part = result["data"]["scored"]
+    scored = f", {images['test']} {part}" if part in ("test", "val") else ""
     caution = f" (! {'; '.join(cautions)})" if (cautions := cautions_of(result)) else ""
     lines = {
-        "accuracy": f"{overall:.2%} overall, {per_class:.2%} mean per class{caution}",
-        "images": f"{images['train']} train, {images['test']} {result['data']['scored']}{skipped}",
+        "accuracy": _scores_in_words(result, caution),
+        "images": f"{images['train']} train{scored}{skipped}",
         "points": f"{points['found']:.0f} found and {points['kept']:.0f} kept an image",
         "seconds": f"{seconds['total']:.2f} on {result['device']} ({result['backend']}): {stages}",
         "cached": ", ".join(result["cached"]),

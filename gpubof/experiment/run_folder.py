@@ -13,7 +13,8 @@ from gpubof.experiment.settings import settings_id
 from gpubof.runtime.files import naming, write_text
 
 log = logging.getLogger("gpubof")
-_FILES = (MODEL, PREDICTIONS, SPLIT, RESULT)  # the result is last, since it vouches for the others
+# The result is put in place last, so that a folder with a result has the other files too.
+_FILES = (MODEL, PREDICTIONS, SPLIT, RESULT)
 
 
 class RunFolder:

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds conf/ inside the package, and a checkout beside it.
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_STAGE_GROUPS = ("features", "selection", "encoding", "classifier")
+STAGE_GROUPS = ("features", "selection", "encoding", "classifier")
 
 
 def settings_id(config: Any) -> str:
@@ -45,19 +45,29 @@ def _with_stage_defaults(value: Any) -> Any:
 
 
 @cache
+def shipped_option(group: str, option: str | None = None) -> Any:
+    """The settings of a group's option, or of its default. None if gpubof has no such file."""
+    if option is None:
+        top = _read(CONFIG_FOLDER / "config.yaml")
+        if group in top:
+            return top[group]
+        [option] = (one[group] for one in top["defaults"] if isinstance(one, dict) and group in one)
+    file = CONFIG_FOLDER / group / f"{option}.yaml"
+    return _read(file) if file.exists() else None
+
+
+def _read(path: Path) -> Any:
+    return OmegaConf.to_container(OmegaConf.load(path))
+
+
+@cache
 def _shipped() -> tuple[dict[str, Any], dict[str, list[dict[str, Any]]]]:
     """The top-level defaults, and the files of each stage's class."""
-
-    def read(path: Path) -> Any:
-        return OmegaConf.to_container(OmegaConf.load(path))
-
-    top = read(CONFIG_FOLDER / "config.yaml")
+    top = _read(CONFIG_FOLDER / "config.yaml")
     del top["defaults"], top["hydra"]
-    files = sorted(
-        file for group in _STAGE_GROUPS for file in CONFIG_FOLDER.glob(f"{group}/*.yaml")
-    )
+    files = sorted(file for group in STAGE_GROUPS for file in CONFIG_FOLDER.glob(f"{group}/*.yaml"))
     stages = defaultdict(list)
-    for stage in [top["vocabulary"], *map(read, files)]:
+    for stage in [top["vocabulary"], *map(_read, files)]:
         stages[stage.get("_target_")].append(stage)
     return top, stages
 

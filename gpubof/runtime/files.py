@@ -72,7 +72,7 @@ def write_rows(stream: TextIO, rows: Iterable[Sequence[object]]) -> None:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """UTF-8, but a file name that is not keeps its own bytes."""
+    """Write a CSV file in UTF-8. File names in another encoding are written as their own bytes."""
     with (
         naming(path),
         path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream,

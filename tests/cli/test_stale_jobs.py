@@ -89,7 +89,7 @@ def test_an_earlier_releases_job_on_a_gpu_or_with_skipped_files_is_redone(change
 def test_an_earlier_job_holds_only_if_its_pictures_are_read_as_before(tmp_path, pixels, holds):
     Image.fromarray(pixels).save(tmp_path / "a.png")
     result = {"device": "cpu", "images": {"skipped": 0}}
-    assert still_holds(result, 2, tmp_path, {Item("a.png", "a"): "digest"}, Reading(300)) == holds
+    assert still_holds(result, 2, tmp_path, {"a.png": "digest"}, Reading(300)) == holds
 
 
 @pytest.mark.parametrize(
@@ -122,6 +122,6 @@ def test_a_large_data_set_that_is_used_in_part_counts_by_its_sizes(monkeypatch):
     items = [Item(f"bars/{number}.png", "bars") for number in range(4)]
     monkeypatch.setattr("gpubof.experiment.origin._MOST_BYTES_READ", 100)
     monkeypatch.setattr("gpubof.experiment.origin.file_digest", None)
-    ids = [pictures_id(Path("photos"), items, {item: "digest"}) for item in items[:2]]
+    ids = [pictures_id(Path("photos"), items, {item.path: "digest"}) for item in items[:2]]
     Path("photos/bars/3.png").write_bytes(b"shorter")
     assert ids[0] == ids[1] != pictures_id(Path("photos"), items, {items[0]: "digest"})

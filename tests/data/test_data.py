@@ -12,7 +12,7 @@ from support import SMALL, command, refusal, rows_of, run
 from gpubof import UserError
 from gpubof.data.sources.folders import Item
 from gpubof.data.sources.layouts import scan
-from gpubof.data.sources.manifest import COLUMNS, read_manifest
+from gpubof.data.sources.manifest import read_manifest
 from gpubof.data.sources.split import Protocol
 from gpubof.runtime.files import write_csv
 
@@ -253,7 +253,7 @@ class TestSplitFile:
         for item in items:
             (tmp_path / item.label).mkdir()
             (tmp_path / item.path).touch()
-        write_csv(tmp_path / "split.csv", COLUMNS, (item[:3] for item in items))
+        write_csv(tmp_path / "split.csv", ("path", "label", "part"), (item[:3] for item in items))
         assert read_manifest(tmp_path / "split.csv", tmp_path) == items
 
     @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from gpubof.core.errors import BadSetting, UserError
 from gpubof.data.sources.demo import write_demo
 from gpubof.data.sources.download import download
 from gpubof.data.sources.folders import Folder, Item
-from gpubof.data.sources.layouts import scan
+from gpubof.data.sources.layouts import scan, unlabelled
 from gpubof.data.sources.manifest import read_manifest
 from gpubof.data.sources.names import QUOTE_NAMES, Classes, note
 from gpubof.data.sources.tables import Choice, Columns
@@ -35,6 +35,8 @@ class DataSet:
     path_column, label_column, part_column, group_column : str or int, optional
         A column of `labels` or of a split file, by its header or its number from 1.
         False says that there is no part or group column.
+    separator : str, optional
+        What divides a picture's labels in the table, which makes the problem multi-label.
     """
 
     name: str = "folder"
@@ -48,6 +50,7 @@ class DataSet:
     label_column: Choice = None
     part_column: Choice = None
     group_column: Choice = None
+    separator: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.root, str | int | None) or self.root == "":
@@ -61,6 +64,8 @@ class DataSet:
         checks.optional_text("data.url", self.url, "the address of an archive")
         checks.optional_text("data.folder", self.folder, "the name of a folder in the archive")
         checks.optional_text("data.labels", self.labels, "the path of a CSV file")
+        if not (self.separator is None or (isinstance(self.separator, str) and self.separator)):
+            raise BadSetting("data.separator", self.separator, "text such as '|', or null")
         for role, choice in self._columns._asdict().items():
             absent = choice is None or (choice is False and role in ("part", "group"))
             if not (absent or isinstance(choice, str) or checks.is_integer(choice)):
@@ -94,8 +99,13 @@ class DataSet:
             )
         return download(self.name, self.url, str(self.md5), self.folder)
 
-    def items(self, root: Path, split_file: str | None, suffixes: frozenset[str]) -> list[Item]:
-        """The labelled pictures under `root`, which are the files with one of these suffixes."""
+    def items(
+        self, root: Path, split_file: str | None, suffixes: frozenset[str], labelled: bool = True
+    ) -> list[Item]:
+        """The pictures under `root`, which are the files with one of these suffixes.
+
+        Unless they must be `labelled`, a user's folder need not be sorted into classes.
+        """
         if not root.is_dir():
             problem = "is not a folder" if root.exists() else "does not exist"
             raise UserError(f"data.root={root} {problem}")
@@ -103,8 +113,21 @@ class DataSet:
             for role, choice in self._columns._asdict().items():
                 if choice is not None:
                     raise UserError(f"data.{role}_column needs a table: data.labels=FILE.csv")
-            return scan(root, self.classes, suffixes)
-        items = read_manifest(table, root, self.classes, suffixes, self._columns)
+            if self.separator:
+                raise UserError("data.separator needs a table: data.labels=FILE.csv")
+            if labelled or self.classes is not None or self.name != "folder":
+                return scan(root, self.classes, suffixes)
+            return unlabelled(root, suffixes)
+        items = read_manifest(
+            table,
+            root,
+            self.classes,
+            suffixes,
+            self._columns,
+            self.separator,
+            labelled,
+            bool(split_file),
+        )
         if split_file and any(item.part is None for item in items):
             raise UserError(
                 f"split.file={table} has no column that says train, test or val. "

@@ -28,10 +28,18 @@ class Item(NamedTuple):
     label: str
     part: str | None = None  # train, test or val, if the data set says
     group: str | None = None  # such as a patient, whose pictures stay on one side of a split
+    labels: tuple[str, ...] | None = None  # in a multi-label problem, what `label` joins
+    fold: int | None = None  # the fold that holds it out, from 0
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Its one label, or its several."""
+        return (self.label,) if self.labels is None else self.labels
 
     def __repr__(self) -> str:
         # Stored results hold digests of this text, so it must not change.
-        return f"Item(path={self.path!r}, label={self.label!r}, part={self.part!r})"
+        fold = "" if self.fold is None else f", fold={self.fold}"
+        return f"Item(path={self.path!r}, label={self.label!r}, part={self.part!r}{fold})"
 
 
 @dataclass(frozen=True)

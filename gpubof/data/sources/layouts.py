@@ -19,6 +19,7 @@ _UNLABELLED = {"pred", "predict", "prediction", "predictions", "unlabeled", "unl
 _SCORED = {name for name, part in PART_NAMES.items() if part != "train"}
 _NEVER_CLASSES = _SCORED | _UNLABELLED
 _USE_A_TABLE = "Sort them into a folder for each class, or give a table as data.labels=FILE.csv"
+_NO_CLASSIFIER = "classifier=none learns an encoder without labels"
 
 ClassFolder = tuple[Folder, str | None]  # with its part, if the data set has a split
 
@@ -44,7 +45,7 @@ def scan(
         example = "<picture>" if suffixes == PICTURE_SUFFIXES else f"<name>{min(suffixes)}"
         raise UserError(
             f"{root} has 0 pictures in class folders: expected {root / '<class>' / example}"
-            + (f". {_USE_A_TABLE}" if any(top.pictures()) else "")
+            + (f". {_USE_A_TABLE}. {_NO_CLASSIFIER}" if any(top.pictures()) else "")
         )
     labels = choose_classes((folder.name for folder, _ in found), classes, root)
     return [
@@ -53,6 +54,19 @@ def scan(
         if folder.name in labels
         for path in folder.pictures()
     ]
+
+
+def unlabelled(root: Path, suffixes: frozenset[str] = PICTURE_SUFFIXES) -> list[Item]:
+    """A folder's pictures at any depth. Those in a `test` or `val` folder get that part."""
+    items = []
+    for path in Folder(str(root), suffixes).pictures():
+        held = [name for name in path.split("/")[:-1] if _means(name, _SCORED)]
+        items.append(Item(path, "", _part_named(held[0]) if held else None))
+    if not items:
+        raise UserError(f"{root} has 0 pictures")
+    if held := [item.path for item in items if item.part]:
+        note(f"{len(held)} pictures such as {held[0]} are used only with split.train=all")
+    return items
 
 
 def _class_folders(folder: Folder, part: str | None, named: set[str]) -> list[ClassFolder]:

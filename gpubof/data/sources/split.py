@@ -1,17 +1,19 @@
-"""Dividing a data set into training and test images."""
+"""Dividing a data set into the images to train on and those to score."""
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import xxhash
 
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
+from gpubof.data.sources.balance import amount, bundles_of, class_sizes, deal
 from gpubof.data.sources.folders import Item
 from gpubof.data.sources.names import listed, note
+from gpubof.data.sources.validation import check_folds, hold_out, into_folds
 
 _DEFAULT_TRAIN = 0.7
 _IGNORE_GROUPS = "To ignore the groups, use data.group_column=false"
@@ -22,7 +24,29 @@ class Split(NamedTuple):
 
     train: list[Item]
     test: list[Item]
-    scored: str  # which part of the data set `test` is
+    scored: str  # what `test` is: test, val, folds (the training images again) or none
+
+    @property
+    def images(self) -> list[Item]:
+        """Each image that the split uses, once."""
+        return self.train if self.scored == "folds" else [*self.train, *self.test]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"train": len(self.train), "test": len(self.test)}
+
+    def folds(self) -> Iterator["Split"]:
+        """The split of each fold, if there are folds."""
+        for fold in sorted({item.fold for item in self.train if item.fold is not None}):
+            train = [item for item in self.train if item.fold != fold]
+            yield Split(train, [item for item in self.test if item.fold == fold], "val")
+
+    def sizes(self) -> str:
+        """The numbers of images, in words."""
+        if self.scored in ("test", "val"):
+            return f"{len(self.train)} training and {len(self.test)} {self.scored} images"
+        folds = f", in {len([*self.folds()])} folds," if self.scored == "folds" else ""
+        return f"{len(self.train)} training images{folds}"
 
 
 @dataclass(frozen=True)
@@ -35,16 +59,24 @@ class Protocol:
 
     Parameters
     ----------
-    train : int or float, optional
-        By default 70%, or all if the data set has its own split.
+    train : int, float or "all", optional
+        By default 70%, or the whole training part of a data set that has its own split.
+        "all" takes every image of every part.
     test : int or float, optional
         The most that are scored. By default the rest.
     seed : int
         Another seed gives another split.
     file : str, optional
-        The split file that gave every image its part. `train` and `test` then do not apply.
+        The split file that gave every image its part. Counts and fractions in `train` and `test`
+        then do not apply.
     scored : {"test", "val"}, optional
         The part of a data set's own split to score. By default test, if there is one.
+    val : int or float, optional
+        The training images that are held out, and scored in place of the test images.
+    folds : int, optional
+        Cross-validate on the training images, in place of scoring the test images.
+    classifies : bool
+        False if no classifier is fitted. Nothing is then scored, so `train` is all by default.
 
     Examples
     --------
@@ -52,55 +84,158 @@ class Protocol:
     >>> split = Protocol(train=6, test=3).apply(items)
     >>> len(split.train), len(split.test)
     (12, 6)
+    >>> Protocol(train=6, val=2).apply(items).sizes()
+    '8 training and 4 val images'
     """
 
-    train: int | float | None = None
+    train: Any = None
     test: int | float | None = None
     seed: int = 0
     file: str | None = None
     scored: str | None = None
+    val: int | float | None = None
+    folds: int | None = None
+    classifies: bool = True
 
     def __post_init__(self) -> None:
-        for key, value in (("split.train", self.train), ("split.test", self.test)):
-            count = checks.is_integer(value) and value >= 1  # type: ignore[operator]
-            if not (value is None or count or (isinstance(value, float) and 0 < value <= 1)):
-                raise BadSetting(key, value, "a count of 1 or more, a fraction up to 1.0, or null")
+        for key, allowed in (
+            ("train", "a fraction up to 1.0, all"),
+            ("test", "a fraction up to 1.0"),
+            ("val", "a fraction below 1"),
+        ):
+            value = getattr(self, key)
+            count = checks.is_integer(value) and value >= 1
+            fraction = isinstance(value, float) and (0 < value < 1 or (value == 1 and key != "val"))
+            if not (value is None or count or fraction or (key, value) == ("train", "all")):
+                raise BadSetting(f"split.{key}", value, f"a count of 1 or more, {allowed}, or null")
+        checks.integer("split.folds", self.folds, 2, optional=True)
         checks.seed("split.seed", self.seed)
         checks.optional_text("split.file", self.file, "the path of a CSV file")
         checks.choice("split.scored", self.scored, [None, "test", "val"])
+        asked = [f"split.{k}={v}" for k in ("val", "folds", "scored") if (v := getattr(self, k))]
+        if len(asked) > 1 and not (self.val and self.scored == "val" and not self.folds):
+            raise UserError(f"{' and '.join(asked)} each say what to score: set only one of them")
+        if asked and not self.classifies:
+            raise UserError(f"{asked[0]} needs a classifier to score, but classifier=none")
+        if self.scored and self.train == "all" and not self.val:
+            raise UserError(f"split.train=all leaves no images for split.scored={self.scored}")
 
-    def apply(self, items: Sequence[Item]) -> Split:
-        """Divide the items, or say which class has too few."""
-        parts = {item.part for item in items}
-        scored = self.scored or ("val" if "val" in parts and "test" not in parts else "test")
-        given = scored in parts
-        if not given and (self.file or (self.scored and parts != {None}) or scored == "val"):
-            raise UserError(f"{self.file or 'the data set'} has 0 {scored} images to score")
-        pools = self._ranked(item for item in items if item.part in (None, "train"))
-        others = self._ranked(item for item in items if item.part == scored)
-        if len(pools) < 2:
+    def apply(
+        self,
+        items: Sequence[Item],
+        contents: Callable[[Sequence[Item]], Sequence[str]] | None = None,
+    ) -> Split:
+        """Divide the items, or say which class has too few.
+
+        `contents` gives the digests of files, by which `val` and `folds` keep copies together. It
+        is asked only about training images.
+        """
+        if any(item.fold is not None for item in items):
+            if self.train != "all" and self.classifies and not self.val:
+                return self._given_folds(items)
+            items = [item._replace(fold=None) for item in items]
+        split = self._train_and_test(items)
+        val_in_file = self.val and self.file and split.scored == "val"
+        if val_in_file or not (self.val or self.folds):
+            return split
+        bundles = bundles_of(split.train, contents(split.train) if contents else None)
+        if self.val:
+            kept, held = hold_out(bundles, self.val, self._rank)
+            return Split(_in_order(kept), _in_order(held), "val")
+        return self._given_folds(into_folds(bundles, self.folds or 0, self._rank))
+
+    def _given_folds(self, items: Sequence[Item]) -> Split:
+        count = len({item.fold for item in items})
+        if self.scored or self.folds not in (None, count):
             raise UserError(
-                f"at least 2 classes are needed, but the training images have {len(pools)}: "
-                f"{listed(pools) or 'none'}"
+                f"{self.file or 'the split'} has {count} folds, which conflicts with "
+                + (f"split.scored={self.scored}" if self.scored else f"split.folds={self.folds}")
             )
-        if unknown := [label for label in others if label not in pools]:
-            name, count = unknown[0], len(others[unknown[0]])
-            raise UserError(f"class {name} has {count} {scored} images but 0 training images")
-        grouped = any(item.group for item in items)
-        if grouped and given:
-            self._check_groups(items, scored)
-        training_groups = self._training_groups(pools) if grouped and not given else None
+        _require_classes(items, [], "folds")
+        check_folds(items)
+        return Split(_in_order(items), _in_order(items), "folds")
+
+    def _train_and_test(self, items: Sequence[Item]) -> Split:
+        """The split before any training images are held out."""
+        parts, tuning = {item.part for item in items}, self.val or self.folds
+        pool = [item for item in items if item.part in (None, "train")]
+        if self.train == "all":
+            if tuning and len(pool) < len(items):
+                raise UserError(
+                    "split.train=all would take the data set's own test or val images into "
+                    "tuning: use split.train=null for its whole training part"
+                )
+            return self._unscored(items)
+        self._check_groups(items)
+        if self.file:
+            needs_no_test = not self.classifies or (
+                parts == {"train"} and (tuning or not self.scored)
+            )
+        else:
+            whole = isinstance(self.train, float) and self.train == 1
+            needs_no_test = (tuning and whole) or not (self.classifies or self.train)
+        if needs_no_test:
+            return self._unscored(pool)
+        scored = "val" if "val" in parts and ("test" not in parts or self.val) else "test"
+        scored = scored if self.val else self.scored or scored
+        given = scored in parts
+        required = self.file or (self.scored and parts != {None}) or scored == "val"
+        if required and not (given or self.val):
+            raise UserError(f"{self.file or 'the data set'} has 0 {scored} images to score")
+        others = [item for item in items if item.part == scored]
+        if self.classifies:
+            _require_classes(pool, others, scored)
+        if self.file:
+            train, test = pool, others
+        elif pool and pool[0].labels is not None:
+            train, test = self._divide_multi_label(pool, others)
+        else:
+            train, test = self._divide_classes(pool, others)
+        if not self.classifies:
+            return self._unscored(train)
+        _require_classes(train, test, scored)
+        return Split(_in_order(train), _in_order(test), scored)
+
+    def _unscored(self, items: Sequence[Item]) -> Split:
+        if self.classifies:
+            _require_classes(items, [], "test")
+        elif not items:
+            raise UserError("the data set has 0 training images")
+        return Split(_in_order(items), [], "none")
+
+    def _divide_classes(self, pool: list[Item], given: list[Item]) -> tuple[list[Item], list[Item]]:
+        """`given` is the data set's own images to score, if it has any."""
+        pools, others = self._ranked(pool), self._ranked(given)
+        grouped = not given and any(item.group for item in pool)
+        training_groups = self._training_groups(pools) if grouped else set()
         train, test = [], []
-        for label, pool in pools.items():
-            if self.file:
-                chosen, held = pool, others.get(label, [])
-            elif training_groups is not None:
-                chosen, held = self._divide_by_group(label, pool, training_groups)
+        for label, own in pools.items():
+            if grouped:
+                chosen, held = self._divide_by_group(label, own, training_groups)
             else:
-                chosen, held = self._divide(label, pool, others.get(label, []) if given else None)
-            train += sorted(chosen)
-            test += sorted(held)
-        return Split(train, test, scored)
+                needs_none = given or not self.classifies
+                chosen, held = self._divide(
+                    label, own, others.get(label, []) if needs_none else None
+                )
+            train += chosen
+            test += held
+        return train, test
+
+    def _divide_multi_label(
+        self, pool: list[Item], given: list[Item]
+    ) -> tuple[list[Item], list[Item]]:
+        """An image counts for all its classes, so counts and fractions are met only nearly."""
+        share = self.train or (1.0 if given else _DEFAULT_TRAIN)
+        train, rest = self._take(pool, share, pool)
+        if not (test := given or rest) and not (self.val or self.folds) and self.classifies:
+            raise UserError(f"split.train={share} leaves none of the {len(pool)} images to test")
+        return train, self._take(test, self.test, given or pool)[0] if self.test else test
+
+    def _take(self, items: list[Item], share: float, whole: list[Item]) -> list[list[Item]]:
+        """A count for each class, or a fraction of its images in `whole`; and the other items."""
+        totals = class_sizes(whole)
+        taken = {c: min(1, amount(share, totals[c]) / n) for c, n in class_sizes(items).items()}
+        return deal(bundles_of(items), [taken, {c: 1 - x for c, x in taken.items()}], self._rank)
 
     def _ranked(self, items: Iterable[Item]) -> dict[str, list[Item]]:
         classes = defaultdict(list)
@@ -125,7 +260,7 @@ class Protocol:
     def _training_count(self, label: str, pool: list[Item], given: list[Item] | None) -> int:
         spare = 1 if given is None else 0
         share = self.train or (_DEFAULT_TRAIN if given is None else 1.0)
-        count = _amount(share, len(pool))
+        count = amount(share, len(pool))
         if isinstance(share, float) and share < 1:
             count = max(1, min(count, len(pool) - spare))
         if count + spare > len(pool):
@@ -136,7 +271,7 @@ class Protocol:
         return count
 
     def _capped(self, tests: list[Item], total: int) -> list[Item]:
-        return tests[: _amount(self.test, total)] if self.test else tests
+        return tests[: amount(self.test, total)] if self.test else tests
 
     def _training_groups(self, pools: dict[str, list[Item]]) -> set[str]:
         """Groups are taken in rank order while a class needs them, but never a class's last."""
@@ -171,11 +306,13 @@ class Protocol:
         rest = [item for item in pool if _group(item) not in training_groups]
         return chosen[:count], self._capped(rest, len(pool))
 
-    def _check_groups(self, items: Sequence[Item], scored: str) -> None:
-        trained = {item.group for item in items if item.part == "train"}
-        both = {i.group for i in items if i.part == scored and i.group and i.group in trained}
-        if both:
-            problem = f"these groups have both training and {scored} images: {listed(sorted(both))}"
+    def _check_groups(self, items: Sequence[Item]) -> None:
+        parts = defaultdict(set)
+        for item in items:
+            parts[item.group].add("training" if item.part == "train" else item.part)
+        if both := sorted(group for group, own in parts.items() if group and len(own) > 1):
+            first, second, *_ = (p for p in ("training", "val", "test") if p in parts[both[0]])
+            problem = f"these groups have both {first} and {second} images: {listed(both)}"
             if not self.file:
                 raise UserError(f"{problem}. Give each group one part. {_IGNORE_GROUPS}")
             note(problem)  # a split file is followed to the letter
@@ -186,5 +323,18 @@ def _group(item: Item) -> str:
     return item.group or item.path
 
 
-def _amount(share: int | float, total: int) -> int:
-    return max(1, int(round(share * total, 6) + 0.5)) if isinstance(share, float) else share
+def _in_order(items: Iterable[Item]) -> list[Item]:
+    return sorted(items, key=lambda item: (item.label, item.path))
+
+
+def _require_classes(train: Iterable[Item], scored: Sequence[Item], part: str) -> None:
+    """There must be two classes to learn, and no other among the images to score."""
+    trained = sorted({label for item in train for label in item.classes})
+    if len(trained) < 2:
+        raise UserError(
+            f"at least 2 classes are needed, but the training images have {len(trained)}: "
+            f"{listed(trained) or 'none'}"
+        )
+    sizes = class_sizes(scored)
+    for name in sorted(sizes.keys() - {"", *trained}):
+        raise UserError(f"class {name} has {sizes[name]} {part} images but 0 training images")

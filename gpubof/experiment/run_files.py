@@ -1,0 +1,53 @@
+"""The contents of a run's four files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpubof.data.sources.folders import Item
+from gpubof.data.sources.split import Split
+from gpubof.engine import Engine
+from gpubof.experiment import results
+from gpubof.experiment.metrics import Prediction
+from gpubof.runtime.files import write_csv, write_text
+
+
+def write_files(
+    engine: Engine,
+    split: Split,
+    predictions: Mapping[Item, Prediction],
+    result: results.Result,
+    folder: Path,
+) -> None:
+    """The model, the predictions, the split and the result."""
+    engine.save(folder / results.MODEL)
+    join = result["data"].get("separator", "").join
+    folds = ["fold"] if split.scored == "folds" else []
+    _write_items(
+        folder / results.PREDICTIONS,
+        split.test,
+        {
+            "predicted": [join(predictions[item].labels) for item in split.test],
+            "score": [f"{predictions[item].score:.6f}" for item in split.test],
+        },
+        folds,
+    )
+    items = split.images
+    parts = ["train"] * len(split.train) + [split.scored] * (len(items) - len(split.train))
+    groups = ["group"] if any(item.group for item in items) else []
+    _write_items(folder / results.SPLIT, items, {"part": parts}, groups + folds)
+    write_text(folder / results.RESULT, results.as_json(result))
+
+
+def _write_items(
+    file: Path, items: Sequence[Item], columns: Mapping[str, list[str]], fields: Sequence[str]
+) -> None:
+    """Each item's path and label, then the `columns`, and then its own further `fields`."""
+    rows = (
+        (item.path, item.label, *cells, *(_cell(getattr(item, name)) for name in fields))
+        for item, *cells in zip(items, *columns.values(), strict=True)
+    )
+    write_csv(file, ("path", "label", *columns, *fields), rows)
+
+
+def _cell(value: object) -> object:
+    return "" if value is None else value
