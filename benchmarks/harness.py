@@ -19,8 +19,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from gpubof import BagOfFeatures, Batches, Context, DenseSIFT
-from gpubof.experiment.machine import hardware, versions
 from gpubof.experiment.results import read_result
+from gpubof.runtime.machine import hardware, versions
 from gpubof.runtime.threads import allowed_cores, using_threads
 
 Work = Callable[[], Any]

@@ -3,21 +3,23 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 
+from gpubof.cache.steps import Cache
 from gpubof.channel import STAGES, Channel
 from gpubof.classify.base import Classifier
 from gpubof.classify.labels import as_labels, label_matrix
-from gpubof.core.errors import UserError
+from gpubof.core.errors import BadSetting, UserError
 from gpubof.core.learnt import declared
 from gpubof.core.stage import Stage, check_is_fitted, defaults_of, learnt_of
 from gpubof.encoding.base import Encoder
-from gpubof.engine import Engine, Tally
+from gpubof.engine import NO_CACHE, Engine, NoCache, Tally
 from gpubof.features.base import Extractor
 from gpubof.runtime.context import Context
 from gpubof.runtime.devices import gather, resolve_device
@@ -64,6 +66,9 @@ class BagOfFeatures(Stage):
     encoder : BagOfFeatures or path, optional
         A fitted or saved model, from which everything before the classifier is taken, so that `fit`
         learns only the classifier. The first four stages, `max_side` and `bands` are then its own.
+    memory : path or joblib.Memory, optional
+        A folder that keeps words, vectors and Gram matrices by the contents of the images, so that
+        a search over the classifier's settings describes and encodes each fold only once.
     verbose : bool, default False
         Whether to show progress bars, on standard error or in a notebook.
 
@@ -110,6 +115,7 @@ class BagOfFeatures(Stage):
         threads: int | None = None,
         bands: Sequence[int] | None = None,
         encoder: "BagOfFeatures | str | os.PathLike[str] | None" = None,
+        memory: Any = None,
         verbose: bool = False,
     ) -> None:
         self.features = features
@@ -124,6 +130,7 @@ class BagOfFeatures(Stage):
         self.threads = threads
         self.bands = bands
         self.encoder = encoder
+        self.memory = memory
         self.verbose = verbose
 
     def fit(self, images: Any, labels: Any = None) -> Self:
@@ -189,7 +196,7 @@ class BagOfFeatures(Stage):
         images : collection of n images
         """
         width = len(self.classes_)
-        self.classifier_.probabilities(np.zeros((1, width)))  # which refuses before the work
+        self.classifier_.require_calibration()
         return self.classifier_.probabilities(self._collect(images, width, _HOST, scored=True))
 
     def decision_function(self, images: Any) -> np.ndarray:
@@ -307,6 +314,7 @@ class BagOfFeatures(Stage):
     def check(self) -> None:
         """Raise `BadSetting` for a setting that cannot work."""
         engine_of(self).check_all()
+        _folder_of(self.memory)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, TransformerTags
@@ -330,11 +338,10 @@ class BagOfFeatures(Stage):
         engine = engine_of(self)
         engine.forget()
         engine.check_all()
-        with self._working(engine) as context:
+        with self._working(engine) as (context, cache):
             inputs = engine.inputs(images, context, labelled="train" if labels is None else None)
-            tally = engine.fit(
-                inputs, inputs.labels if labels is None or labels is False else labels
-            )
+            labels = inputs.labels if labels is None or labels is False else labels
+            tally = engine.fit(inputs, labels, cache)
         tally.warn(stacklevel=3)
         self._take_learnt(engine)
         return inputs.images
@@ -352,15 +359,22 @@ class BagOfFeatures(Stage):
         return truth
 
     @contextmanager
-    def _working(self, engine: Engine) -> Iterator[Context]:
-        with engine.working():
-            yield replace(engine.context(), progress=progress_bar if self.verbose else no_progress)
+    def _working(self, engine: Engine) -> Iterator[tuple[Context, NoCache]]:
+        with engine.working(), ExitStack() as cleanup:
+            cache = NO_CACHE
+            if folder := _folder_of(self.memory):
+                folder.mkdir(parents=True, exist_ok=True)  # the cache itself would fail silently
+                cache = cleanup.enter_context(closing(Cache(engine, {}, {}, folder)))
+            progress = progress_bar if self.verbose else no_progress
+            yield replace(engine.context(), progress=progress), cache
 
     def _collect(self, images: Any, width: int, device: torch.device, scored: bool) -> torch.Tensor:
         engine, tally = engine_of(self), Tally()
-        with self._working(engine) as context:
+        with self._working(engine) as (context, cache):
             inputs = engine.inputs(images, context)
-            parts = tally.count(inputs, engine.scores(inputs) if scored else engine.vectors(inputs))
+            parts = tally.count(
+                inputs, (engine.scores if scored else engine.vectors)(inputs, cache)
+            )
             rows = (part.scores if scored else part.vectors for part in parts)
             values = gather(rows, len(inputs.batches), width, device)
         tally.warn(stacklevel=3)
@@ -381,6 +395,15 @@ class BagOfFeatures(Stage):
 
         asked = getattr(self, "_sklearn_output_config", {})
         return ReadyVectors().set_output(**asked).transform(images)
+
+
+def _folder_of(memory: Any) -> Path | None:
+    """Where `memory` keeps entries: for joblib's, within the folder that its `clear` empties."""
+    if hasattr(memory, "store_backend"):
+        memory = memory.store_backend and memory.store_backend.location
+    if not isinstance(memory, str | os.PathLike | None) or memory == "":
+        raise BadSetting("memory", memory, "the path of a folder, a joblib.Memory, or None")
+    return None if memory is None else Path(memory, "gpubof").expanduser()
 
 
 def engine_of(model: BagOfFeatures) -> Engine:

@@ -25,10 +25,10 @@ from support import texture
 
 import gpubof
 from gpubof import IKS, BagOfFeatures, DenseSIFT, Features, Images, UserError, Vocabulary
+from gpubof.cache.fingerprints import settings_of
 from gpubof.channel import STAGES
 from gpubof.cli.settings import build_model, compose
 from gpubof.estimator import engine_of
-from gpubof.experiment.fingerprints import settings_of
 from gpubof.runtime.devices import PerDevice
 
 

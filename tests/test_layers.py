@@ -16,6 +16,7 @@ LAYERS = [
     "features saliency selection vocabulary encoding classify",
     "channel",
     "engine",
+    "cache",
     "estimator",
     "recipes explanation",
     "experiment",

@@ -2,7 +2,7 @@
 
 import argparse
 
-from gpubof.experiment.store import Store
+from gpubof.cache.store import Store
 
 
 def main(arguments: list[str]) -> int:

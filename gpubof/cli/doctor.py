@@ -42,8 +42,8 @@ def main(arguments: list[str]) -> int:
 def _machine() -> dict[str, str]:
     import torch
 
-    from gpubof.experiment.machine import hardware, versions
     from gpubof.runtime import gpus
+    from gpubof.runtime.machine import hardware, versions
     from gpubof.runtime.threads import allowed_cores
 
     host = hardware(torch.device("cpu"))

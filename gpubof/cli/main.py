@@ -8,7 +8,7 @@ from gpubof.cli.messages import ending_on_mistakes
 from gpubof.cli.process import command_process
 from gpubof.cli.signals import INTERRUPTED, stopping_promptly
 
-SUBCOMMANDS = ("cache", "doctor", "download", "predict", "report", "show")
+SUBCOMMANDS = ("cache", "doctor", "download", "encode", "predict", "report", "show")
 
 
 def main() -> None:

@@ -7,11 +7,11 @@ stage moves or gains a setting.
 from collections.abc import Sequence
 from typing import Any
 
+from gpubof.cache.fingerprints import fingerprint, names_a_file, settings_of, users_code
 from gpubof.core.model_file import digest_of
 from gpubof.core.stage import Stage, is_own
 from gpubof.data.sources.split import Split
 from gpubof.engine import Engine
-from gpubof.experiment.fingerprints import fingerprint, names_a_file, settings_of, users_code
 
 # Result format 1 put these modules and settings into the digest. Nothing is ever added here.
 _FORMAT_1 = {

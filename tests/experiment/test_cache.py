@@ -11,9 +11,10 @@ from PIL import Image
 from support import SMALL, command, python, run, texture
 
 import gpubof
+from gpubof.cache import fingerprints
+from gpubof.cache.store import Store
 from gpubof.estimator import engine_of
-from gpubof.experiment import fingerprints, inputs_id
-from gpubof.experiment.store import Store
+from gpubof.experiment import inputs_id
 
 ENCODING = ["assign", "decode", "describe", "pool", "select", "vocabulary"]
 

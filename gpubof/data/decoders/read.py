@@ -60,8 +60,9 @@ def is_path(item: object) -> bool:
 
 def file_behind(item: Any) -> str | None:
     """The path of a PIL image that is only opened, and so has all of its file still to give."""
-    opened = getattr(item, "tile", None) and os.path.isfile(item.filename) and not item.tell()
-    return item.filename if opened else None
+    path = getattr(item, "filename", "") if isinstance(item, Image.Image) else ""
+    opened = path and getattr(item, "tile", None) and os.path.isfile(path) and not item.tell()
+    return path if opened else None
 
 
 def read_pixels(item: Any, max_side: ReadingLike, mode: str = "L") -> np.ndarray:

@@ -89,7 +89,7 @@ def _listed_labels(dataset: Any) -> list[Any] | None:
         listed = hugging_face.label_column(dataset)
     else:
         listed = getattr(dataset, "targets", getattr(dataset, "labels", None))
-    usable = isinstance(listed, list | tuple) or getattr(listed, "ndim", 0)
+    usable = isinstance(listed, list | tuple) or getattr(listed, "ndim", 0) > 0
     if not usable or len(listed) != len(dataset) or getattr(dataset, "target_transform", None):
         return None
     return plain(listed.to_numpy() if hasattr(listed, "to_numpy") else listed)

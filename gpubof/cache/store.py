@@ -44,8 +44,8 @@ class Draft:
 class Store:
     """The folder of entries, which holds at most `GPUBOF_CACHE_GB` gigabytes."""
 
-    def __init__(self) -> None:
-        self.folder = cache_folder() / "runs"
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or cache_folder() / "runs"
         limit: Any = os.environ.get("GPUBOF_CACHE_GB") or _DEFAULT_GB
         with suppress(ValueError):
             limit = float(limit)
