@@ -7,13 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from omegaconf import OmegaConf
-
-from gpubof.experiment.settings import CONFIG_FOLDER
+from gpubof.experiment.settings import CONFIG_FOLDER, STAGE_GROUPS, shipped_option, with_defaults
 from gpubof.report.runs import PARTS, Failure, Run
 from gpubof.report.settings import Settings, flatten
 
-STAGES = ("features", "selection", "encoding", "classifier")
 _DATA_NAMES = ("data.name", "data.root", "data.labels", "split.file")  # the first that is set
 DEFAULT, CUSTOM = "default", "custom"  # jobs without a recipe, beside jobs with one
 _NULLS = {
@@ -34,7 +31,7 @@ def readable(key: str, value: str) -> str:
     """A setting in words: `none` for `KeepAll`, and what `null` means for its key."""
     if value == "null":
         return _NULLS.get(key, "default")
-    if key.partition(".")[0] in STAGES:
+    if key.partition(".")[0] in STAGE_GROUPS:
         return re.sub(r"(?<![\w.])KeepAll\b(\(\))?", "none", re.sub(r"=null\b", "=default", value))
     return value
 
@@ -109,23 +106,19 @@ def _follows(settings: Settings, name: str) -> bool:
 def _recipes() -> dict[str, _Recipe]:
     """The defaults, and the shipped experiments that are one job and not a table of rows."""
 
-    def read(name: str) -> Any:
-        return OmegaConf.to_container(OmegaConf.load(CONFIG_FOLDER / f"{name}.yaml"))
-
-    def options(file: dict[str, Any]) -> dict[str, Any]:
-        entries = (entry for entry in file.pop("defaults", ()) if isinstance(entry, dict))
-        return {key.rpartition("/")[2]: entry[key] for entry in entries for key in entry}
-
-    top, files = read("config"), {DEFAULT: dict[str, Any]()}
-    usual, recipes = options(top), {}
+    files: dict[str, dict[str, Any]] = {DEFAULT: {}}
     for path in sorted(CONFIG_FOLDER.glob("experiment/*.yaml")):
         if not re.search("^rows:", path.read_text("utf-8"), re.MULTILINE):
-            files[path.stem] = read(f"experiment/{path.stem}")
+            files[path.stem] = shipped_option("experiment", path.stem)
+    usual, recipes = {group: shipped_option(group) for group in STAGE_GROUPS}, {}
     for name, file in files.items():
-        chosen = usual | options(file)
-        stages = {group: read(f"{group}/{chosen[group]}") for group in STAGES}
+        stages = dict(usual)
+        for entry in file.pop("defaults", ()):
+            for key, option in entry.items() if isinstance(entry, dict) else ():
+                group = key.rpartition("/")[2]
+                stages[group] = shipped_option(group, option)
         own = flatten(file)
         # People shrink a recipe's vocabulary, and still call it by its name.
-        marks = [*STAGES, *(key for key in own if not key.startswith("vocabulary."))]
-        recipes[name] = _Recipe(flatten(top | stages) | own, marks)
+        marks = [*STAGE_GROUPS, *(key for key in own if not key.startswith("vocabulary."))]
+        recipes[name] = _Recipe(flatten(with_defaults(stages)) | own, marks)
     return recipes

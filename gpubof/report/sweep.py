@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpubof.experiment.results import RESULT, Origin
+from gpubof.experiment.settings import STAGE_GROUPS
 from gpubof.report.formats import plus_minus
-from gpubof.report.names import DEFAULT, STAGES, defines_data, is_recipes_own, names_of, readable
+from gpubof.report.names import DEFAULT, defines_data, is_recipes_own, names_of, readable
 from gpubof.report.runs import PARTS, RATES, Failure, Part, Run, read_runs
 from gpubof.report.settings import FOLDED, Settings, determines, natural, varying
 
@@ -143,7 +144,7 @@ class Group:
             return "–".join(map(str, sorted({min(values), max(values)})))
 
         runs = [run for row in self.rows for run in row.runs]
-        classes = span([len(run.classes) for run in runs])
+        classes = span([len(run.classes) for run in runs if run.classes] or [0])
         train, test = span([run.train for run in runs]), span([run.test for run in runs])
         images = {
             "none": f"{train} training images, and nothing scored",
@@ -246,7 +247,7 @@ class Sweep:
         words = []
         for key in self.telling[row.number] if keys is None else keys:
             value, end = row.names.get(key, ""), key.rpartition(".")[2]
-            if value and (key in NAMING or (key in STAGES and value != "none")):
+            if value and (key in NAMING or (key in STAGE_GROUPS and value != "none")):
                 words.append(value)
             elif value:
                 words.append(f"{key if ends[end] > 1 else end}={value}")
@@ -293,7 +294,7 @@ def _shown(keys: list[str], rows: list[_Named], failures: list[dict[str, str]]) 
             continue
         if "row" in shown and follows(["row"], key):
             continue
-        if "experiment" in shown and follows(["experiment", *({*shown} & {*STAGES})], key):
+        if "experiment" in shown and follows(["experiment", *({*shown} & {*STAGE_GROUPS})], key):
             recipes = ((words["experiment"], runs[0].settings) for words, runs in rows)
             if all(is_recipes_own(recipe, key, settings) for recipe, settings in recipes):
                 continue
@@ -326,8 +327,9 @@ def _input_letters(runs: list[Run]) -> dict[Inputs, str]:
         own = frozenset(item for item in run.settings.items() if item[0] not in FOLDED)
         data = frozenset(item for item in own if item[0].startswith(("data.", "split.")))
         by_job[own].add(Inputs.of(run))
-        # Ready-made descriptors are other files of the same folder.
-        by_data[data, run.settings.get("features") == "Precomputed"].add(run.origin[:2])
+        # One folder has other digests as ready-made descriptors, and without its labels.
+        read_as = run.settings.get("features") == "Precomputed", bool(run.classes)
+        by_data[data, read_as].add(run.origin[:2])
     if all(len(kinds) == 1 for kinds in (*by_job.values(), *by_data.values())):
         return {}
     by_age = sorted(runs, key=lambda r: (r.origin.computation, (r.folder / RESULT).stat().st_mtime))

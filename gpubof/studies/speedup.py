@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
+from gpubof.experiment.settings import STAGE_GROUPS
 from gpubof.report.additions import Plot, Section
 from gpubof.report.formats import Table
-from gpubof.report.names import STAGES, readable
+from gpubof.report.names import readable
 from gpubof.report.runs import Run
 from gpubof.report.settings import natural
 from gpubof.report.sweep import Row, Sweep
@@ -85,7 +86,9 @@ def study(sweep: Sweep) -> list[Line]:
     if not all("repeat" in run.settings and run.scored in ("test", "val") for run in sweep.runs):
         return []
     shown = dict.fromkeys([*sweep.shown, *sweep.within])
-    hidden = [key for key in sweep.keys if key not in shown and key.partition(".")[0] in STAGES]
+    hidden = [
+        key for key in sweep.keys if key not in shown and key.partition(".")[0] in STAGE_GROUPS
+    ]
     named = [k for k in (*shown, *hidden) if k.partition(".")[0] not in ("row", "selection")]
     others = [key for key in sweep.keys if key.partition(".")[0] not in ("row", "selection")]
 

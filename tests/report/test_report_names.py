@@ -184,3 +184,15 @@ def test_labels_that_differ_are_never_cut_until_they_are_alike():
     labels = shorten_all(names, 30)
     assert len({*labels}) == 4 and max(map(len, labels)) < 36
     assert "one" in labels[0] and "two" in labels[1]
+
+
+@pytest.mark.slow
+def test_real_folds_and_unscored_jobs_keep_their_order_and_need_no_letters(folder, tmp_path):
+    common = "-m", f"hydra.sweep.dir={tmp_path}", f"data.root={folder}", "experiment=fast"
+    command(*common, "vocabulary.size=8,4", "seed=0,1", "split.folds=2")
+    command(*common, "vocabulary.size=4", "split.train=all", "classifier=linear_svm,none")
+    table = columns(tmp_path)
+    found = zip(table["scored"], table["vocabulary.size"], table["runs"], strict=True)
+    folded = [row[1:] for row in found if row[0] == "cross-validation"]
+    assert folded == [("8", "2"), ("4", "2")] and table["scored"].count("nothing") == 2
+    assert {*table["experiment"]} == {"fast"} and "inputs" not in table
