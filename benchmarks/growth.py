@@ -1,8 +1,9 @@
 """How time and memory grow with the job, and what a sweep shares."""
 
 from functools import cache
+from pathlib import Path
 
-from harness import gpubof_run, process
+from harness import gpubof_run, process, script_run
 from inputs import Inputs
 from main_job import default_run, job
 from page import Page, spell
@@ -11,6 +12,8 @@ from gpubof.experiment.results import read_result
 
 COSTS = (0.1, 0.3, 1, 3, 10, 30)
 MOST_GROWTH, MOST_STREAMED = 11, 1.3  # the second is of memory, with the test images
+STREAMING = Path(__file__).with_name("streaming.py")
+STREAMED = {"fit": "a `Dataset` to fit", "score": "a `Dataset` to score", "stream": "a generator"}
 
 
 def sweep(inputs: Inputs, page: Page) -> None:
@@ -35,7 +38,9 @@ def sweep(inputs: Inputs, page: Page) -> None:
 def run(inputs: Inputs, page: Page) -> None:
     @cache
     def figures(*settings: str) -> tuple[float, float]:
-        done = gpubof_run(*settings)
+        done = (
+            script_run(STREAMING, *settings) if settings[0] in STREAMED else gpubof_run(*settings)
+        )
         return done.result["seconds"]["total"], done.peak_mb
 
     def row(name: str, small: list[str], large: list[str], memory: float = MOST_GROWTH) -> None:
@@ -66,4 +71,7 @@ def run(inputs: Inputs, page: Page) -> None:
         row("words: 1,024 → 10,240", [*few, "split.test=30"], [*few, "split.test=30", *more])
         row("classes of 5 images: 100 → 1,000", [data(100, 5)], [data(1000, 5)])
         row("pixels: 300² → 949²", *([data(5, 20, n), "data.max_side=null"] for n in (300, 949)))
+        for task, name in STREAMED.items():
+            sizes = [task, "10000"], [task, "100000"]
+            row(f"48² images of {name}: 10,000 → 100,000", *sizes, MOST_STREAMED)
     sweep(inputs, page)

@@ -152,7 +152,7 @@ class Batches:
         return self.context.ranks.share(plan(self.source.weights, _CHUNK_PIXELS, most))
 
     def _read(self, span: slice) -> Iterator[Batch]:
-        if self.retain and not self.source.resident:
+        if self.retain and self.source.worth_retaining:
             return self._chunks.read(self.source, span)
         return self.source.chunks(span)
 

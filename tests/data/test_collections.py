@@ -210,6 +210,13 @@ def test_few_images_are_in_memory_at_once(model, kind, monkeypatch):
     assert 1000 <= len(images.fetched) <= 1001 and len(most) >= 1000 and max(most) < 150
 
 
+@pytest.mark.parametrize(("most", "passes"), [(24, 1), (23, 2)])
+def test_a_fit_keeps_only_a_short_data_set_in_memory(arrays, labels, most, passes, monkeypatch):
+    monkeypatch.setattr("gpubof.data.sources.pictures._MOST_RETAINED", most)
+    small().fit(images := Cycle(arrays), labels)
+    assert images.fetched.count(5) == passes
+
+
 @pytest.mark.parametrize("kind", ["indexed", "stream"])
 def test_a_data_set_may_reuse_its_buffer_and_need_not_be_thread_safe(model, arrays, kind):
     crops, busy = [array[:80, :80, 0] for array in arrays], threading.Lock()

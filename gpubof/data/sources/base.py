@@ -32,7 +32,7 @@ class Batch:
     features : Features or None
         None until they are extracted.
     labels : (n,) integer array or None
-        Label indices from 0, when fitting with labels.
+        Label indices from 0, when fitting with labels; if multi-label, (n, classes) booleans.
 
     Examples
     --------
@@ -111,6 +111,11 @@ class Source:
 
     def __len__(self) -> int:
         raise NotImplementedError
+
+    @property
+    def worth_retaining(self) -> bool:
+        """Whether a fit should keep what it has read in memory, as far as that has room."""
+        return not self.resident
 
     @property
     def weights(self) -> np.ndarray:

@@ -23,6 +23,8 @@ _MOST_PIXELS = 1 << 23  # a chunk ends early once it has this many
 _USUAL_SIDE = 512  # most pictures are longer, so a smaller `max_side` is itself a good estimate
 _LOSSY = (".jpg", ".jpeg", ".webp", ".heic", ".avif", ".jxl", ".jp2")
 _PIXELS_A_LOSSY_BYTE = 8
+_LISTED = (list, tuple, np.ndarray, torch.Tensor)  # any other sequence is a data set
+_MOST_RETAINED = 8192  # a longer data set is streamed in every pass, so that memory stays flat
 
 
 @dataclass
@@ -38,10 +40,14 @@ class Pictures(Source):
     def __len__(self) -> int:
         return len(self.items)
 
+    @property
+    def worth_retaining(self) -> bool:
+        return isinstance(self.items, _LISTED) or len(self) <= _MOST_RETAINED
+
     @cached_property
     def weights(self) -> np.ndarray:
         max_side = as_reading(self.max_side).max_side
-        if not isinstance(self.items, list | tuple | np.ndarray | torch.Tensor):
+        if not isinstance(self.items, _LISTED):
             # Fetching an item of any other sequence may mean decoding it.
             return np.full(len(self), min(max_side or _USUAL_SIDE, _USUAL_SIDE) ** 2, np.int64)
         return np.array([_estimate_pixels(item, max_side) for item in self.items], np.int64)
