@@ -60,7 +60,7 @@ def _run(config: DictConfig, folder: RunFolder, sweep: Path | None) -> float | N
     from gpubof.cli.placement import placed
     from gpubof.cli.progress import progress
     from gpubof.experiment.run import run
-    from gpubof.runtime.context import no_progress
+    from gpubof.runtime.progress import no_progress
 
     job = replace(build_job(settings), notes=_notes(settings, folder.in_sweep))
     with placed(job.model, HydraConfig.get().launcher, sweep):

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from gpubof.cache.fingerprints import digests_of
+from gpubof.cache.steps import Cache
 from gpubof.core.errors import RefusedFile, ResultWarning, UnreadableImage, UserError
 from gpubof.core.model_file import flatten
 from gpubof.core.stage import clone
@@ -17,8 +19,6 @@ from gpubof.data.sources.folders import Item
 from gpubof.data.sources.inputs import Handler, Pictures, fail
 from gpubof.data.sources.split import Protocol, Split
 from gpubof.engine import NO_CACHE, Engine, Inputs, Tally
-from gpubof.experiment.cache import Cache
-from gpubof.experiment.fingerprints import digests_of
 from gpubof.experiment.inputs_id import inputs_id
 from gpubof.experiment.metrics import Prediction
 from gpubof.runtime.context import Context

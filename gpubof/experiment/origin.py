@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpubof.cache.fingerprints import fingerprint, settings_of, users_code
 from gpubof.core.model_file import digest_of
 from gpubof.core.stage import Stage, is_own
 from gpubof.data.sources.folders import Item
 from gpubof.engine import Engine
-from gpubof.experiment.fingerprints import fingerprint, settings_of, users_code
 from gpubof.runtime.files import file_digest
 
 _MOST_BYTES_READ = 256 << 20  # of a data set that the split uses only in part

@@ -8,15 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gpubof.cache.fingerprints import fingerprint
 from gpubof.core.errors import UserError
 from gpubof.data.sources.dataset import DataSet
 from gpubof.data.sources.split import Protocol, Split
 from gpubof.engine import Engine
 from gpubof.estimator import BagOfFeatures, engine_of
-from gpubof.experiment import machine, results
+from gpubof.experiment import results
 from gpubof.experiment.changes import still_holds
 from gpubof.experiment.evaluation import Evaluation
-from gpubof.experiment.fingerprints import fingerprint
 from gpubof.experiment.metrics import figures
 from gpubof.experiment.origin import code_id, pictures_id
 from gpubof.experiment.results import COMPUTATION, Origin, Result
@@ -24,8 +24,9 @@ from gpubof.experiment.run_files import write_files
 from gpubof.experiment.run_folder import RunFolder
 from gpubof.experiment.run_warnings import collecting_warnings, has_converged, messages_of
 from gpubof.ops.dispatch import resolve_backend
-from gpubof.runtime.context import Progress, no_progress
+from gpubof.runtime import machine
 from gpubof.runtime.devices import resolve_device
+from gpubof.runtime.progress import Progress, no_progress
 from gpubof.runtime.ranks import joined
 from gpubof.runtime.timing import Timer
 

@@ -1,1 +1,0 @@
-from gpubof.cache.steps import *  # noqa: F403

@@ -1,1 +1,0 @@
-from gpubof.cache.fingerprints import *  # noqa: F403

@@ -1,1 +1,0 @@
-from gpubof.runtime.machine import *  # noqa: F403
