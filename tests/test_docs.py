@@ -16,6 +16,7 @@ from gpubof.cli.settings import build_job, compose
 PAGES = {
     path.name: path for path in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 }
+RUN_IN_FULL = ("own-stages.md", "your-own-pictures.md")  # their Python needs their commands
 _FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -79,7 +80,7 @@ def test_commands_are_valid(page, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") and page != "own-stages.md"]
+    "page", [page for page in PAGES if blocks(page, "python") and page not in RUN_IN_FULL]
 )
 def test_python_examples_run(photos, page):
     paths, names = sorted(photos.glob("*/*")), {}

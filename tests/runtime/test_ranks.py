@@ -6,9 +6,13 @@ import shutil
 import signal
 import socket
 import sys
+import tempfile
+from functools import partial
 
 import pytest
 from support import SMALL, python, run, start, wait_for
+
+from gpubof.runtime.ranks import Ranks
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
@@ -63,3 +67,18 @@ def test_a_killed_rank_ends_the_other(folder, tmp_path, port):
     assert ranks[0].returncode == 1
     assert "another rank has stopped" in output
     assert [path.name for path in (tmp_path / "out").glob("[!.]*")] == ["gpubof.log"]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_named_to_every_rank(monkeypatch):
+    told = []
+
+    def gather(reports, own):
+        told.append(own[1])
+        reports[:] = [own, ([], None)]
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", partial(open, "/dev/full", "w+b"))
+    monkeypatch.setattr("torch.distributed.all_gather_object", gather)
+    with pytest.raises(OSError, match="No space left") as raised:
+        Ranks(0, 2).all_gather(1)
+    assert raised.value.filename == told[0].filename == tempfile.gettempdir()
