@@ -49,7 +49,7 @@ class Extractor(Stage):
         Parameters
         ----------
         images
-            Whatever was passed to the model.
+            What was passed to the model, as a sequence of single images or as a record.
         max_side : int, Reading or None
             The length in pixels to which longer pictures are shrunk, or all settings of reading.
         colour : bool
