@@ -73,16 +73,16 @@ hydra:
     template: |
       gpubof: bag-of-features image classification
 
-        gpubof [KEY=VALUE ...]            train and score; with no data, a small demo
-        gpubof -m KEY=A,B ...             a sweep
-        gpubof predict MODEL PATH...      label pictures with a saved model
-        gpubof predict ... --top K        their K likeliest labels, with probabilities
-        gpubof encode MODEL PATH... -o FILE   write their vectors to an .npz file
-        gpubof report DIR                 tables, plots and a page for a run or a sweep
-        gpubof show IMAGE -o OUT.png      what the pipeline sees in a picture
-        gpubof cache [clear]              the size of the cache, or empty it
-        gpubof doctor [--device D]        check the hardware and the kernels
-        gpubof download NAME              fetch a named data set for later, offline use
+        gpubof [KEY=VALUE ...]               train and score; with no data, a small demo
+        gpubof -m KEY=A,B ...                a sweep
+        gpubof predict MODEL PATH...         label pictures with a saved model
+        gpubof predict ... --top K           their K likeliest labels, with probabilities
+        gpubof encode MODEL PATH... -o FILE  write their vectors to an .npz file
+        gpubof report DIR                    tables, plots and a page for a run or a sweep
+        gpubof show IMAGE -o OUT.png         what the pipeline sees in a picture
+        gpubof cache [clear]                 the size of the cache, or empty it
+        gpubof doctor [--device D]           check the hardware and the kernels
+        gpubof download NAME                 fetch a named data set for later, offline use
 
       == Choices (GROUP=OPTION) ==
 

@@ -72,27 +72,27 @@ def _apply(overrides: list[Override], config: DictConfig, lacking: Lacking | Non
         key = override.key_or_group
         if f"{key}.".startswith(tuple(emptied)) and not override.is_delete():
             override.type = OverrideType.FORCE_ADD
-        try:
-            _apply_one(override, config)
-        except (ConfigCompositionException, UserError) as error:
-            absent = isinstance(error.__cause__, ConfigAttributeError | ConfigKeyError)
-            if (
-                lacking is None
-                or not _is_stage_key(key)
-                or not (absent or isinstance(error, UserError))
-            ):
-                raise
+        if error := _try_to_apply(override, config):
+            if lacking is None:
+                raise error
             lacking[key] = error
 
 
-def _apply_one(override: Override, config: DictConfig) -> None:
+def _try_to_apply(override: Override, config: DictConfig) -> Exception | None:
+    """Returns the error if a stage lacks the key, and raises any other."""
     key = override.key_or_group
-    if (
-        _is_stage_key(key)
-        and OmegaConf.select(config, stage := key.split(".")[0], default=0) is None
-    ):
-        raise UserError(f"{key} is not allowed, since there is no {stage}")
-    _APPLY([override], config)
+    stage = key.partition(".")[0]
+    if _is_stage_key(key) and OmegaConf.select(config, stage, default=False) is None:
+        return UserError(f"{key} is not allowed, since there is no {stage}")
+    try:
+        _APPLY([override], config)
+    except ConfigCompositionException as error:
+        if _is_stage_key(key) and isinstance(
+            error.__cause__, ConfigAttributeError | ConfigKeyError
+        ):
+            return error
+        raise
+    return None
 
 
 def _new_class(override: Override) -> tuple[str, Any]:

@@ -1,5 +1,6 @@
 """Sweepers that choose their next job by the scores so far, such as Optuna's."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -17,7 +18,7 @@ def is_optimiser(sweeper: Any) -> bool:
 
 
 def require_validation(config: DictConfig, swept: Collection[str] = ()) -> None:
-    """Refuse to give an optimiser test scores. The keys in `swept` have no value yet."""
+    """Refuse to give an optimiser test scores. Each job will give the `swept` keys a value."""
     split = config.get("split") or {}
     if split.get("val") or split.get("folds") or split.get("scored") == "val":
         return
@@ -33,7 +34,12 @@ def prepare_optimiser(config: DictConfig) -> None:
     sweeper, overrides = config.hydra.sweeper, config.hydra.overrides
     typed = (text.lstrip("+").partition("=") for text in [*overrides.task, *overrides.hydra])
     values = {**(sweeper.get("params") or {}), **{key: value for key, _, value in typed}}
-    require_validation(config, [key for key, value in values.items() if {*",("} & {*str(value)}])
+    swept = [
+        key
+        for key, value in values.items()
+        if re.search(r"[,(]", str(value)) and not re.search("null|test", str(value))
+    ]
+    require_validation(config, swept)
     if "direction" in sweeper:
         if values.get("hydra.sweeper.direction", "maximize") != "maximize":
             raise UserError("a higher score is better: set hydra.sweeper.direction=maximize")

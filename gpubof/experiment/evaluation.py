@@ -1,5 +1,6 @@
 """Training and scoring a model on a split, without the files that turn out to be no pictures."""
 
+import logging
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,8 @@ from gpubof.engine import NO_CACHE, Engine, Inputs, Tally
 from gpubof.experiment.inputs_id import inputs_id
 from gpubof.experiment.metrics import Prediction
 from gpubof.runtime.context import Context
+
+log = logging.getLogger("gpubof")
 
 
 class Evaluation:
@@ -92,8 +95,7 @@ class Evaluation:
         """Returns the split that was used, without the scored images that copy training images."""
         while True:
             known, self.copies = len(self.skipped), {}
-            whole = split._replace(test=[]) if split.scored == "folds" else split
-            if all(self._evaluate(part, known) for part in [*split.folds(), whole]):
+            if all(self._evaluate(part, known) for part in _fits(split)):
                 break
             split = self._resplit(items, split.scored)
         split = split._replace(test=[item for item in split.test if item not in self.copies])
@@ -207,6 +209,16 @@ class Evaluation:
         for message in messages:
             warnings.warn(message, ResultWarning, stacklevel=2)
         self.tally.warn(stacklevel=2)
+
+
+def _fits(split: Split) -> Iterator[Split]:
+    """The split of each fold, if there are folds, and last the one whose model is kept."""
+    for number, fold in enumerate(split.folds()):
+        log.info("fold %d: %s", number, fold.sizes())
+        yield fold
+    if split.scored == "folds":
+        log.info("fitting the model to all training images")
+    yield split._replace(test=[]) if split.scored == "folds" else split
 
 
 def _try_out(engine: Engine, paths: Sequence[str], labels: Any) -> bool:

@@ -111,6 +111,7 @@ def test_help_lists_every_key_of_every_option():
     [
         ("seed=0", "split.val=0.2"),
         ("split.train=all", "split.folds=5"),
+        ("split.val=null,2", "split.val=0.2"),
         ("split.val=2 hydra.sweeper.direction=minimize", "direction=maximize"),
     ],
 )

@@ -152,6 +152,19 @@ def test_a_sweep_over_protocols_resumes(folder, tmp_path):
         assert done.stdout.count("left as it is") == finished
 
 
+@pytest.mark.slow
+def test_a_sweep_runs_again_when_its_encoder_has_changed(folder, tmp_path):
+    model = tmp_path / "words/model.safetensors"
+    sweep = "-m", f"hydra.sweep.dir={tmp_path / 'sweep'}", f"data.root={folder}", f"encoder={model}"
+    for seed, finished in ((0, 0), (0, 2), (1, 0)):
+        run(model.parent, f"data.root={folder}", "classifier=none", f"seed={seed}")
+        done = command(*sweep, "split.folds=2", "classifier.C=1,10")
+        assert done.returncode == 0, done.stderr
+        assert done.stdout.count("left as it is") == finished
+    assert command("encode", model, folder, "-o", tmp_path / "vectors.npz").returncode == 0
+    assert len(np.load(tmp_path / "vectors.npz")["vectors"]) == 24
+
+
 def test_several_labels_are_scored_by_mean_average_precision(mixed, tmp_path):
     settings = f"data.root={mixed}", "data.separator=;"
     result = run(tmp_path / "a", *settings, f"data.labels={mixed / 'labels.csv'}")

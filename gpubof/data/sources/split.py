@@ -136,7 +136,7 @@ class Protocol:
             items = [item._replace(fold=None) for item in items]
         split = self._train_and_test(items)
         val_in_file = self.val and self.file and split.scored == "val"
-        if val_in_file or not (self.val or self.folds):
+        if val_in_file or not self._tunes:
             return split
         bundles = bundles_of(split.train, contents(split.train) if contents else None)
         if self.val:
@@ -157,31 +157,19 @@ class Protocol:
 
     def _train_and_test(self, items: Sequence[Item]) -> Split:
         """The split before any training images are held out."""
-        parts, tuning = {item.part for item in items}, self.val or self.folds
+        parts = {item.part for item in items}
         pool = [item for item in items if item.part in (None, "train")]
         if self.train == "all":
-            if tuning and len(pool) < len(items):
+            if self._tunes and len(pool) < len(items):
                 raise UserError(
                     "split.train=all would take the data set's own test or val images into "
                     "tuning: use split.train=null for its whole training part"
                 )
             return self._unscored(items)
         self._check_groups(items)
-        if self.file:
-            needs_no_test = not self.classifies or (
-                parts == {"train"} and (tuning or not self.scored)
-            )
-        else:
-            whole = isinstance(self.train, float) and self.train == 1
-            needs_no_test = (tuning and whole) or not (self.classifies or self.train)
-        if needs_no_test:
+        if self._takes_whole_pool(parts):
             return self._unscored(pool)
-        scored = "val" if "val" in parts and ("test" not in parts or self.val) else "test"
-        scored = scored if self.val else self.scored or scored
-        given = scored in parts
-        required = self.file or (self.scored and parts != {None}) or scored == "val"
-        if required and not (given or self.val):
-            raise UserError(f"{self.file or 'the data set'} has 0 {scored} images to score")
+        scored = self._part_left_out(parts)
         others = [item for item in items if item.part == scored]
         if self.classifies:
             _require_classes(pool, others, scored)
@@ -196,6 +184,28 @@ class Protocol:
         _require_classes(train, test, scored)
         return Split(_in_order(train), _in_order(test), scored)
 
+    @property
+    def _tunes(self) -> bool:
+        return bool(self.val or self.folds)
+
+    def _takes_whole_pool(self, parts: set[str | None]) -> bool:
+        """Whether no image that may be trained on has to be kept back for a test."""
+        if self.file:
+            return not self.classifies or (parts == {"train"} and (self._tunes or not self.scored))
+        if isinstance(self.train, float) and self.train == 1 and self._tunes:
+            return True
+        return self.train is None and not self.classifies
+
+    def _part_left_out(self, parts: set[str | None]) -> str:
+        """The part that is scored, unless training images are held out instead."""
+        if self.val:
+            return "val" if "val" in parts else "test"
+        scored = self.scored or ("val" if "val" in parts and "test" not in parts else "test")
+        must_be_given = self.file or (self.scored and parts != {None}) or scored == "val"
+        if must_be_given and scored not in parts:
+            raise UserError(f"{self.file or 'the data set'} has 0 {scored} images to score")
+        return scored
+
     def _unscored(self, items: Sequence[Item]) -> Split:
         if self.classifies:
             _require_classes(items, [], "test")
@@ -208,15 +218,13 @@ class Protocol:
         pools, others = self._ranked(pool), self._ranked(given)
         grouped = not given and any(item.group for item in pool)
         training_groups = self._training_groups(pools) if grouped else set()
+        spares = self.classifies and not given  # some of each class must be left to test
         train, test = [], []
         for label, own in pools.items():
             if grouped:
                 chosen, held = self._divide_by_group(label, own, training_groups)
             else:
-                needs_none = given or not self.classifies
-                chosen, held = self._divide(
-                    label, own, others.get(label, []) if needs_none else None
-                )
+                chosen, held = self._divide(label, own, None if spares else others.get(label, []))
             train += chosen
             test += held
         return train, test
@@ -227,7 +235,7 @@ class Protocol:
         """An image counts for all its classes, so counts and fractions are met only nearly."""
         share = self.train or (1.0 if given else _DEFAULT_TRAIN)
         train, rest = self._take(pool, share, pool)
-        if not (test := given or rest) and not (self.val or self.folds) and self.classifies:
+        if not (test := given or rest) and not self._tunes and self.classifies:
             raise UserError(f"split.train={share} leaves none of the {len(pool)} images to test")
         return train, self._take(test, self.test, given or pool)[0] if self.test else test
 
