@@ -16,7 +16,8 @@ from numba import config, njit
 from numba.core import caching
 from platformdirs import user_cache_path
 
-from gpubof.runtime.files import cache_folder, file_digest
+from gpubof.ops.common.source import source_digest
+from gpubof.runtime.files import cache_folder
 
 
 class _Locator(caching._CacheLocator):
@@ -31,7 +32,7 @@ class _Locator(caching._CacheLocator):
         return str(_folder() / self.get_source_stamp())
 
     def get_source_stamp(self) -> str:
-        return file_digest(self._py_file)
+        return source_digest()
 
     def get_disambiguator(self) -> str:
         return self._module
