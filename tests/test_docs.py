@@ -60,7 +60,8 @@ def photos(tmp_path, monkeypatch):
     return write_folder(tmp_path / "photos", per_class=14)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+# The how-to on tuning has sweeps that only a sweeper can expand, and a test that runs them all.
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p) and p != "tune-and-report.md"])
 def test_commands_are_valid(page, monkeypatch):
     for name in ("parse_args", "parse_intermixed_args"):
 

@@ -42,6 +42,7 @@ def _recognise(folder: Path, listed: set[str]) -> dict[str, str]:
 def _files_of_page(page: str) -> Iterator[str]:
     if "· gpubof report</title>" in page:
         yield from (PAGE, "runs.csv")
+        yield from re.findall(r"<code>(mistakes\w*\.csv)</code>", page)
         for table in re.findall(r'<table id="(\w+)">', page):
             yield from (f"{table}.{suffix}" for suffix in ("csv", "md", "tex"))
         for plot in re.findall(r"<code>(plots/\w+)\.pdf</code>", page):
