@@ -246,3 +246,25 @@ class TestClassNames:
         assert done.returncode == 0, done.stderr
         classes = sorted(r["data"]["classes"] for r in results_of(tmp_path / "sweep").values())
         assert classes == [["1.10", "null"], ["1_1", "é x"]]
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ("* flowers/*", "flowers holds the classes that lie beside it"),
+        ("train/* train/more/* test/*", "more holds the classes that lie beside it"),
+        ("data/train/* data/test/* docs", "data holds a split of its own"),
+        ("trn/* tst/*", "trn, tst hold the same classes"),
+        ("fold1/* fold2/*", "fold1, fold2 hold the same classes"),
+        ("train/* tests/*", "tests, train hold the same classes"),
+    ],
+)
+def test_a_data_set_or_a_part_of_one_is_no_class(tmp_path, folders, message):
+    with pytest.raises(UserError, match=message):
+        scanned(tree(tmp_path, folders))
+
+
+@pytest.mark.parametrize("folders", ["cat/* dog/*", "1/* 2/*", "1/2 1/3 2/1 2/3 3/1 3/2"])
+def test_classes_may_have_subfolders_of_the_same_names(tmp_path, folders):
+    classes = {(folder.split("/")[0], None) for folder in folders.split()}
+    assert scanned(tree(tmp_path, folders)) == (classes, "")

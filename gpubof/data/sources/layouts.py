@@ -18,7 +18,10 @@ _HELD_OUT = {"eval", "evaluation", "dev", "holdout"}
 _UNLABELLED = {"pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled"}
 _SCORED = {name for name, part in PART_NAMES.items() if part != "train"}
 _NEVER_CLASSES = _SCORED | _UNLABELLED
+# Names that prove nothing alone, but are parts if they all hold the same classes.
+_LIKE_A_PART = re.compile(r"(tr|trn|te|ts|tst|tests|trainval|fold|part|batch|)")
 _USE_A_TABLE = "Sort them into a folder for each class, or give a table as data.labels=FILE.csv"
+_OR_NAME_THEM = "or name the classes in data.classes"
 _NO_CLASSIFIER = "classifier=none learns an encoder without labels"
 
 ClassFolder = tuple[Folder, str | None]  # with its part, if the data set has a split
@@ -83,6 +86,8 @@ def _class_folders(folder: Folder, part: str | None, named: set[str]) -> list[Cl
             )
         return list(_split_classes(parts))
     found = _classes_in(folder, inner, part, named)
+    if not named:
+        _require_no_data_set_among(inner)
     return [entry for entry in found if part or not _left_out(entry[0], inner, named)]
 
 
@@ -179,6 +184,8 @@ def _classes_in(
             continue
         if one.is_output():
             note(f"{one.path} holds a run's files and other pictures, and is taken as a class")
+        if not named and not _part_named(one.name):
+            _require_no_copy(one, inner)
         if named or not _part_named(one.name) or not (held := _class_names(one)):
             continue
         if len(held & names) > 1 or (not part and _is_no_class(one, inner)):
@@ -193,6 +200,37 @@ def _classes_in(
                 "give it as data.root"
             )
     return [(one, part) for one in inner]
+
+
+def _require_no_copy(folder: Folder, siblings: Sequence[Folder]) -> None:
+    """An archive that was packed twice holds its classes again, in a folder beside them."""
+    if not 2 < len(siblings) <= len(held := _class_names(folder)) + 1:
+        return
+    others = [other for other in siblings if other != folder]
+    repeated = all(composed(other.name) in held for other in others)
+    if repeated and not any(other.subfolders() for other in others):
+        raise UserError(
+            f"{folder.path} holds the classes that lie beside it, and so seems to be no class. "
+            f"Give it as data.root, move it away, {_OR_NAME_THEM}"
+        )
+
+
+def _require_no_data_set_among(folders: Sequence[Folder]) -> None:
+    """Stop if what would become classes are whole data sets, or the parts of one."""
+    inner = {folder: folder.subfolders() for folder in folders}
+    parts = {folder: _parts(inner[folder], set(), strict=False) for folder in folders}
+    if (split := [folder for folder in folders if parts[folder]]) and len(split) < len(folders):
+        raise UserError(
+            f"{split[0].path} holds a split of its own, and so seems to be no class. "
+            f"Give it as data.root, {_OR_NAME_THEM}"
+        )
+    held = {frozenset(composed(one.name) for one in inner[folder]) for folder in folders}
+    same_classes = len(folders) > 1 and len(held) == 1 and len(min(held)) > 1
+    if same_classes and all(_LIKE_A_PART.fullmatch(_subject(f.name)) for f in folders):
+        raise UserError(
+            f"{listed(folder.name for folder in folders)} hold the same classes, and so seem to "
+            f"be parts of a split. Call them train and test, give one as data.root, {_OR_NAME_THEM}"
+        )
 
 
 def _left_out(folder: Folder, siblings: Sequence[Folder], named: set[str]) -> bool:
