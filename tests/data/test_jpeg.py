@@ -140,3 +140,35 @@ def test_twelve_bits_and_a_chosen_band(read):
         read(data[:-99])
     blue = by_pillow(encoded(), mode="RGB")[..., 2]
     np.testing.assert_array_equal(read(encoded(), Reading(bands=[2])), blue)
+
+
+LAYOUTS = {
+    "plain": encoded(quality=100),
+    "progressive": encoded(progressive=True),
+    "restarts": encoded(restart_marker_rows=1),
+    "CMYK": encoded(PICTURE.convert("CMYK")),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_end_marker_does_not_hide_lost_pixels(read, layout):
+    cut = LAYOUTS[layout][: len(LAYOUTS[layout]) * 4 // 5] + b"\xff\xd9"
+    with pytest.raises(UnreadableImage, match="pixels are missing"):
+        read(cut)
+    np.testing.assert_array_equal(read(cut, Reading(rule=1)), by_pillow(cut))
+
+
+def test_zeros_may_pad_a_file_but_not_stand_for_its_pixels(read):
+    data = LAYOUTS["plain"]
+    np.testing.assert_array_equal(read(data[:-2] + bytes(500)), read(data))
+    with pytest.raises(UnreadableImage, match="truncated"):
+        read(data[: len(data) // 2] + bytes(5 * len(data)))
+
+
+@pytest.mark.parametrize(
+    ("marker", "content"), [(0xE2, b"ICC_PROFILE\0"), (0xE0, b"JFIF"), (0xEE, b"Adobe")]
+)
+def test_a_segment_that_is_cut_short_harms_nothing(read, marker, content):
+    segment = struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
+    for data in (LAYOUTS["CMYK"], LAYOUTS["progressive"][:-2]):
+        np.testing.assert_array_equal(read(data[:2] + segment + data[2:]), read(data))

@@ -1,7 +1,9 @@
 """The formats that need only a look at their header and one call of a library."""
 
+import math
 import struct
 from contextlib import suppress
+from io import BytesIO
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,6 +13,7 @@ from gpubof.data.decoders.orientation import orientation_of
 from gpubof.data.decoders.reading import Reading, check_size
 from gpubof.data.decoders.render import Picture, from_pillow, from_samples
 
+_TILE_PART = 0xFF90  # a marker of JPEG 2000
 _JPEG_XL_BITS = (9, 13, 18, 30)
 _JPEG_XL_RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 
@@ -61,9 +64,12 @@ def read_webp(file: BinaryIO, reading: Reading) -> Picture:
     from imagecodecs import webp_decode
 
     data, chunks, at = file.read(), dict[bytes, bytes](), 12
+    whole = b""  # the file without the metadata after its pixels, which may be cut short
     while at + 8 <= len(data):
         kind, length = struct.unpack_from("<4sI", data, at)
         chunks.setdefault(kind, data[at + 8 : at + 8 + length])
+        if kind in (b"EXIF", b"XMP ") and chunks.keys() & {b"VP8 ", b"VP8L"}:
+            whole = whole or b"RIFF" + (at - 8).to_bytes(4, "little") + data[8:at]
         at += 8 + length + length % 2
     if canvas := chunks.get(b"VP8X"):
         check_size(*(int.from_bytes(canvas[at : at + 3], "little") + 1 for at in (4, 7)))
@@ -73,7 +79,7 @@ def read_webp(file: BinaryIO, reading: Reading) -> Picture:
     elif lossy := chunks.get(b"VP8 "):
         check_size(*(side & 0x3FFF for side in struct.unpack_from("<HH", lossy, 6)))
     orientation = orientation_of(chunks.get(b"EXIF"), chunks.get(b"XMP "))
-    return from_samples(webp_decode(data, 0), reading, orientation)
+    return from_samples(webp_decode(whole or data, 0), reading, orientation)
 
 
 def read_jpeg_2000(file: BinaryIO, reading: Reading) -> Picture:
@@ -84,6 +90,8 @@ def read_jpeg_2000(file: BinaryIO, reading: Reading) -> Picture:
     start = data.index(b"\xff\x4f\xff\x51")  # the codestream, which begins with its sizes
     right, bottom, left, top, bands, depth = struct.unpack_from(">8x4I16xHB", data, start)
     check_size(right - left, bottom - top)
+    if _lacks_only_its_end(data[start:]):
+        file = BytesIO(data := data + b"\xff\xd9")
     boxes = data[:start]  # a bare codestream has none, and so cannot mark an alpha
     is_cmyk = b"colr\x01\0\0\0\0\0\x0c" in boxes
     has_alpha = bands in (2, 4) and (not boxes or b"cdef" in boxes)
@@ -94,6 +102,20 @@ def read_jpeg_2000(file: BinaryIO, reading: Reading) -> Picture:
     if values.ndim == 3 and not (has_alpha or reading.bands):
         values = values[..., :3] if bands >= 3 else values[..., 0]
     return from_samples(values, reading)
+
+
+def _lacks_only_its_end(codestream: bytes) -> bool:
+    """Whether the data stop just where the last part of the last tile does."""
+    right, bottom, width, height, left, top = struct.unpack_from(">8xII8x4I", codestream)
+    at, tiles = 2, set()
+    with suppress(struct.error):
+        while at < len(codestream):
+            marker, length, tile, tile_bytes = struct.unpack_from(">HHHI", codestream, at)
+            if marker == _TILE_PART:
+                tiles.add(tile)
+            at += max(2, tile_bytes if marker == _TILE_PART else 2 + length)
+    count = math.ceil((right - left) / width) * math.ceil((bottom - top) / height)
+    return at == len(codestream) and len(tiles) == count and not codestream.endswith(b"\xff\xd9")
 
 
 def read_jpeg_xl(file: BinaryIO, reading: Reading) -> Picture:

@@ -18,7 +18,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from gpubof.core.errors import UserError
 from gpubof.data.decoders.orientation import orientation_of
-from gpubof.data.decoders.reading import Reading, check_size
+from gpubof.data.decoders.reading import TRUNCATED, Reading, check_size
 from gpubof.data.decoders.render import from_pillow, from_samples, render, turn_and_shrink
 
 SIGNATURE = b"\xff\xd8\xff"
@@ -30,7 +30,11 @@ _TAILS = [b""] + [
     b"".join(bytes(range(first, 0, -1)) + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8))
     for first in (0xFE, 0xAA, 0x55)
 ]
-_TRUNCATED = "is truncated: it ends before its last pixels"
+_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
+# The segments of metadata that bear on the picture, with the bytes that a sound one has at least.
+_SHORTEST = {0xE0: 18, _APP1: 0, 0xEE: 16}
+_LOST_PIXELS = re.compile("premature end of data segment|instead of RST")  # libjpeg's warnings
+_PADDING = bytes(16)
 
 
 class _Header(NamedTuple):
@@ -49,7 +53,9 @@ def read_jpeg(data: bytes, reading: Reading, modes: Sequence[str]) -> list[np.nd
         if not reading.bands:
             with suppress(ValueError):
                 return [_read_sound(data, header, reading, mode) for mode in modes]
-    data = _with_end_marker(data)
+    data = _with_end_marker(_bare(data), reading)
+    if reading.rule > 1:
+        _require_every_block(data)
     return [_read_unusual(data, reading, mode) for mode in modes]
 
 
@@ -107,12 +113,32 @@ def _read_deep(
     from imagecodecs import jpeg8_decode
 
     if data.rfind(_END) < header.length:  # this decoder would make up the missing pixels
-        raise UserError(_TRUNCATED)
+        raise UserError(TRUNCATED)
     picture = from_samples(jpeg8_decode(data), reading, header.orientation)
     return [render(picture, reading, mode) for mode in modes]
 
 
-def _with_end_marker(data: bytes) -> bytes:
+def _bare(data: bytes) -> bytes:
+    """The file without stray bytes and needless metadata, whose flaws would stop Pillow."""
+    kept, at = [data[:2]], 2
+    while (found := _SEGMENT.search(data, at)) and (marker := found[1][0]) != _SCAN:
+        at = found.start() + 2 + max(2, int.from_bytes(found[2]))
+        segment = data[found.start() : at]
+        if marker < 0xE0 or (marker in _SHORTEST and len(segment) >= _SHORTEST[marker]):
+            kept.append(segment)
+    return b"".join([*kept, data[found.start() :]]) if found else data
+
+
+def _require_every_block(data: bytes) -> None:
+    """Where data are missing before an end marker, libjpeg only warns, and fills in grey."""
+    try:
+        simplejpeg.decode_jpeg(data, "GRAY")
+    except ValueError as warning:
+        if _LOST_PIXELS.search(str(warning)):
+            raise UserError("is truncated or damaged: some of its pixels are missing") from None
+
+
+def _with_end_marker(data: bytes, reading: Reading) -> bytes:
     """The file with the end marker that it may lack. One that has lost pixels too is refused."""
     image = JpegImageFile(file := BytesIO(data))
     check_size(*image.size)
@@ -120,11 +146,17 @@ def _with_end_marker(data: bytes) -> bytes:
     if data.rfind(_END) > first_scan:
         return data
     data = data.removesuffix(b"\xff")
-    # The pixels are whole if every scan has begun, and what follows the data makes no difference.
-    decoded = (hash(JpegImageFile(BytesIO(data + tail + _END)).tobytes()) for tail in _TAILS)
-    if not _has_every_scan(data[first_scan:], image) or len(set(decoded)) > 1:
-        raise UserError(_TRUNCATED)
+    # Zeros to spare are padding, or fill the rest of an unfinished download. Neither is a pixel.
+    if reading.rule > 1 and data.endswith(_PADDING) and _is_complete(data[: -len(_PADDING)]):
+        data = data.rstrip(b"\0") + _PADDING[:4]
+    if not _has_every_scan(data[first_scan:], image) or not _is_complete(data):
+        raise UserError(TRUNCATED)
     return data + _END
+
+
+def _is_complete(data: bytes) -> bool:
+    """Whether the last scan is whole, so that what follows the data makes no difference."""
+    return len({hash(JpegImageFile(BytesIO(data + tail + _END)).tobytes()) for tail in _TAILS}) == 1
 
 
 def _has_every_scan(scans: bytes, image: JpegImageFile) -> bool:

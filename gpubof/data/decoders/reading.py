@@ -7,6 +7,7 @@ from gpubof.core import checks
 from gpubof.core.errors import BadSetting, TooLarge
 
 MAX_PIXELS = 256_000_000
+TRUNCATED = "is truncated: it ends before its last pixels"
 _THINNEST = 64  # pixels, which leave room for the patches of every extractor's defaults
 
 

@@ -9,7 +9,7 @@ from gpubof.core.errors import UserError
 from gpubof.data.decoders.formats import read_with_pillow
 from gpubof.data.decoders.orientation import orientation_of
 from gpubof.data.decoders.pixels import to_8_bit
-from gpubof.data.decoders.reading import Reading, check_size
+from gpubof.data.decoders.reading import TRUNCATED, Reading, check_size
 from gpubof.data.decoders.render import Picture, from_samples
 
 # The values of the tags PhotometricInterpretation, Compression and ExtraSamples.
@@ -20,24 +20,29 @@ _PREMULTIPLIED, _ALPHA = 1, 2
 
 
 def read_tiff(file: BinaryIO, reading: Reading) -> Picture:
-    """The first page."""
+    """The first page that is not marked as a thumbnail."""
     from tifffile import TiffFile
 
     with TiffFile(file) as tiff:
         page: Any = tiff.pages.first
+        if page.is_reduced and reading.rule > 1 and not _needs_libtiff(page, reading):
+            pages: Any = tiff.pages
+            full = (one for one in pages if not (one.is_reduced or one.is_mask))
+            page = next((one for one in full if not _needs_libtiff(one, reading)), page)
         check_size(page.imagewidth, page.imagelength)
         if _needs_libtiff(page, reading):
             return read_with_pillow(file, reading)
         end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
         if page.compression != _UNCOMPRESSED and end > tiff.filehandle.size:
-            raise UserError("is truncated: it ends before its last pixels")
+            raise UserError(TRUNCATED)
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         values = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
         stored, xmp = page.tags.valueof("Orientation"), page.tags.valueof("XMP")
         xmp = xmp.encode() if isinstance(xmp, str) else xmp if isinstance(xmp, bytes) else None
         orientation = int(stored) if isinstance(stored, int) else orientation_of(None, xmp)
         if page.photometric == _PALETTE:
-            colours = (page.colormap.T >> 8).astype(np.uint8)
+            is_wide = reading.rule == 1 or page.colormap.max() > 255  # some writers use 8 bits
+            colours = (page.colormap.T >> 8 * is_wide).astype(np.uint8)
             return from_samples(colours.take(values[..., 0], 0), reading, orientation)
         return Picture(_image_of(values, page, reading), orientation)
 
@@ -61,8 +66,10 @@ def _needs_libtiff(page: Any, reading: Reading) -> bool:
 
 def _image_of(values: np.ndarray, page: Any, reading: Reading) -> Image.Image:
     model, count = page.photometric, values.shape[2]
-    if values.dtype == np.uint8 and np.max(page.bitspersample) < 8 and count == 1:
-        values = values * np.uint8(255 // (2**page.bitspersample - 1))
+    if values.dtype == np.uint8 and isinstance(bits := page.bitspersample, int) and bits < 8:
+        values = (values.astype(np.uint16) * 255 // (2**bits - 1)).astype(np.uint8)
+    if values.dtype != np.uint8 and "GDAL_NODATA" in page.tags and reading.rule > 1:
+        values = _without_gaps(values, page.nodata)
     if reading.bands:
         return Image.fromarray(to_8_bit(values, reading))
     colours = _COLOURS[model]
@@ -76,9 +83,18 @@ def _image_of(values: np.ndarray, page: Any, reading: Reading) -> Image.Image:
     bands = [band for band in range(count) if band not in alpha]
     bands = bands[: 3 if len(bands) >= 3 else 1] + alpha
     pixels = to_8_bit(values if len(bands) == count else values[..., bands], reading)
-    pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
-    image = Image.fromarray(255 - pixels if model == _MIN_IS_WHITE else pixels)
+    if model == _MIN_IS_WHITE:
+        shades = len(bands) - len(alpha)
+        pixels = np.dstack([255 - pixels[..., :shades], pixels[..., shades:]])
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     if alpha and kinds[alpha[0]] == _PREMULTIPLIED:
         premultiplied = Image.frombytes(image.mode[:-1] + "a", image.size, image.tobytes())
         return premultiplied.convert(image.mode)
     return image
+
+
+def _without_gaps(values: np.ndarray, no_data: float) -> np.ndarray:
+    """A map's declared gaps take their band's least value, so that they hide none of the scene."""
+    gaps = np.isnan(values) if np.isnan(no_data) else values == no_data
+    least = np.ma.masked_array(values, gaps).min((0, 1)).filled(0)
+    return np.where(gaps, least, values)
