@@ -63,7 +63,6 @@ def scanned(root, classes=None):
         ("train/train/* train/test/*", TRAIN | TEST),
         ("train/a/images train/b/images test/a/images", TRAIN | {("a", "test")}),
         ("train/1 train/2 test/1", {("1", "train"), ("2", "train"), ("1", "test")}),
-        ("a/train a/test b/train b/test", AB),
     ],
 )
 def test_known_layouts_are_read(tmp_path, folders, expected):
@@ -268,3 +267,9 @@ def test_a_data_set_or_a_part_of_one_is_no_class(tmp_path, folders, message):
 def test_classes_may_have_subfolders_of_the_same_names(tmp_path, folders):
     classes = {(folder.split("/")[0], None) for folder in folders.split()}
     assert scanned(tree(tmp_path, folders)) == (classes, "")
+
+
+def test_parts_inside_the_classes_are_pooled_with_a_note(tmp_path):
+    found, notes = scanned(tree(tmp_path, "*/train */test"))
+    assert found == AB
+    assert "divided anew" in notes

@@ -5,6 +5,7 @@ from io import BytesIO
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from PIL import Image
@@ -95,3 +96,17 @@ def test_a_maps_declared_gaps_do_not_hide_its_scene(dtype, gap):
     assert not found[:10].any()
     assert found[10:].std() > 0.9 * GREY[10:].std()
     assert np.corrcoef(found[10:].ravel(), GREY[10:].ravel())[0, 1] > 0.99
+
+
+def heic(values):
+    pillow_heif.from_pillow(Image.fromarray(values)).save(file := BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "HEIC"])
+def test_a_refusal_is_one_line_with_nothing_before_it(kind, caplog):
+    data = heic(RGB) if kind == "HEIC" else saved(RGB, kind, compression="tiff_lzw")
+    with pytest.raises(UnreadableImage, match="truncated") as refusal:
+        read_pixels(data[:-300], None)
+    assert "\n" not in str(refusal.value)
+    assert not caplog.records

@@ -152,7 +152,7 @@ def _explained(error: Exception, name: str) -> Exception:
         return OSError(error.errno, error.strerror, name)
     if isinstance(error, ImportError):  # a broken installation must not pass for a bad file
         return error
-    return UnreadableImage(name, f"is truncated or damaged ({error})")
+    return UnreadableImage(name, f"is truncated or damaged ({' '.join(str(error).split())})")
 
 
 def _format_without_decoder(path: str) -> str | None:

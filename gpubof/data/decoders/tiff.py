@@ -1,5 +1,6 @@
 """TIFF of any depth, compression and number of bands."""
 
+from os import SEEK_END
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -23,6 +24,7 @@ def read_tiff(file: BinaryIO, reading: Reading) -> Picture:
     """The first page that is not marked as a thumbnail."""
     from tifffile import TiffFile
 
+    _require_first_page(file)
     with TiffFile(file) as tiff:
         page: Any = tiff.pages.first
         if page.is_reduced and reading.rule > 1 and not _needs_libtiff(page, reading):
@@ -45,6 +47,15 @@ def read_tiff(file: BinaryIO, reading: Reading) -> Picture:
             colours = (page.colormap.T >> 8 * is_wide).astype(np.uint8)
             return from_samples(colours.take(values[..., 0], 0), reading, orientation)
         return Picture(_image_of(values, page, reading), orientation)
+
+
+def _require_first_page(file: BinaryIO) -> None:
+    """Many writers put the tags last, so a cut file has none. tifffile would log that first."""
+    head = file.read(16)
+    offset = head[8:] if b"+" in head[2:4] else head[4:8]  # BigTIFF's is longer
+    if int.from_bytes(offset, "little" if head[:2] == b"II" else "big") >= file.seek(0, SEEK_END):
+        raise UserError(TRUNCATED)
+    file.seek(0)
 
 
 def _needs_libtiff(page: Any, reading: Reading) -> bool:

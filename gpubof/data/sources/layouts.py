@@ -225,6 +225,13 @@ def _require_no_data_set_among(folders: Sequence[Folder]) -> None:
             f"Give it as data.root, {_OR_NAME_THEM}"
         )
     held = {frozenset(composed(one.name) for one in inner[folder]) for folder in folders}
+    if held and all(
+        {"train"} < {PART_NAMES.get(n.lower()) for n in names} - {None} for names in held
+    ):
+        note(
+            f"the classes have parts inside them, as in {folders[0].path}, which are pooled and "
+            "divided anew. To keep that split, arrange it as train/<class>/ and test/<class>/"
+        )
     same_classes = len(folders) > 1 and len(held) == 1 and len(min(held)) > 1
     if same_classes and all(_LIKE_A_PART.fullmatch(_subject(f.name)) for f in folders):
         raise UserError(
