@@ -336,14 +336,14 @@ class Classifier(Stage):
         """
         return self.probabilities(self._checked_scores(vectors))
 
-    def score(self, vectors: Any, labels: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`, or if multi-label the mean average precision.
 
         Parameters
         ----------
-        vectors : array-like or torch.Tensor
-            (n, D) finite numbers.
-        labels : array-like
+        X : array-like or torch.Tensor
+            (n, D) finite vectors.
+        y : array-like
             The true labels, in any form that `fit` takes.
         sample_weight : array-like, optional
             (n,) weights of the vectors. By default they are equal.
@@ -353,7 +353,7 @@ class Classifier(Stage):
         float
             A fraction from 0 to 1.
         """
-        return self.score_from(self._checked_scores(vectors), labels, sample_weight)
+        return self.score_from(self._checked_scores(X), y, sample_weight)
 
     def decisions_from(self, scores: Any) -> np.ndarray:
         """What `decision_function` gives, from (n, classes) `scores` on the host."""
@@ -414,7 +414,7 @@ class Classifier(Stage):
         return vectors.to(next(learnt, vectors).device)
 
     def _all_scores(self, vectors: torch.Tensor, device: torch.device) -> torch.Tensor:
-        return self.scores(vectors.to(device)).cpu()
+        return self.scores(vectors.to(device), DEFAULT_CONTEXT).cpu()
 
 
 class StreamingClassifier(Classifier):

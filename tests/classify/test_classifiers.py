@@ -17,7 +17,16 @@ from sklearn.svm import SVC
 from vectors import hellinger, histograms, l1, l2, power, signed
 
 import gpubof
-from gpubof import SVM, BadSetting, Context, NaiveBayes, ResultWarning, UserError, VectorKind
+from gpubof import (
+    SVM,
+    BadSetting,
+    Classifier,
+    Context,
+    NaiveBayes,
+    ResultWarning,
+    UserError,
+    VectorKind,
+)
 from gpubof.classify import blocks, dual
 from gpubof.classify.costs import COSTS
 from gpubof.classify.dual import BinarySVM
@@ -386,3 +395,17 @@ def test_bad_settings_are_named(settings):
 def test_a_kernel_svm_refuses_up_front_with_the_memory_that_it_would_need(device):
     with pytest.raises(UserError, match=r"1,000,000 images would need 7530.7 GiB.*linear_svm"):
         SVM("chi2").check_problem(VectorKind(), 1_000_000, 21504, torch.device(device))
+
+
+def test_a_users_classifier_needs_no_default_for_its_context():
+    class FirstEntry(Classifier):
+        def learn(self, vectors, label_indices, kind, context):
+            self.sign_ = torch.tensor([-1.0, 1.0])
+
+        def scores(self, vectors, context):
+            return vectors[:, :1] * self.sign_
+
+    vectors, labels = [[-1.0], [2.0], [3.0], [-4.0]], ["low", "high", "high", "low"]
+    assert (
+        FirstEntry().fit(vectors, labels).score(X=vectors, y=["high", "low", "low", "low"]) == 0.75
+    )
