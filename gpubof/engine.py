@@ -5,13 +5,11 @@ ranks, and a cache.
 """
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,7 +21,7 @@ from gpubof.classify.base import Classifier
 from gpubof.classify.labels import encode_labels
 from gpubof.classify.svm import SVM
 from gpubof.core import checks
-from gpubof.core.errors import BadSetting, ResultWarning, UserError
+from gpubof.core.errors import BadSetting, UserError
 from gpubof.core.learnt import check_fitted
 from gpubof.core.model_file import flatten, read_stage, rebuild, write_stage
 from gpubof.core.stage import Stage, classes_within, clone, defaults_of
@@ -33,6 +31,7 @@ from gpubof.data.decoders.reading import Reading
 from gpubof.data.sources.inputs import Batch, Handler, fail
 from gpubof.data.sources.listing import listing_of
 from gpubof.features.base import Extractor
+from gpubof.inputs import Inputs, Tally
 from gpubof.ops.dispatch import BACKENDS, resolve_backend
 from gpubof.runtime.context import Context
 from gpubof.runtime.devices import PerDevice, resolve_device
@@ -41,22 +40,6 @@ from gpubof.runtime.ranks import Ranks
 from gpubof.runtime.threads import allowed_cores, thread_imap, using_threads
 
 _BATCH_ENTRIES = PerDevice(1 << 23, 1 << 27)  # the most entries in one batch's vectors
-_MOST_NAMED = 10  # the most images that one warning names
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """A caller's images, and the batches that read them."""
-
-    images: Any  # a sequence of them, or a record
-    batches: Batches
-    on_unreadable: Handler
-    labels: list[Any] | None = None  # those that came with the images, if they were asked for
-
-    def name(self, index: int) -> str:
-        """An image's path, or else its index among the inputs."""
-        image = self.images[index] if isinstance(self.images, list | tuple) else None
-        return os.fspath(image) if isinstance(image, str | os.PathLike) else f"image {index}"
 
 
 class NoCache:
@@ -84,44 +67,6 @@ class NoCache:
 
 
 NO_CACHE = NoCache()
-
-
-@dataclass
-class Tally:
-    """How many images and points have gone by, and which images had no points."""
-
-    images: int = 0
-    found: int = 0
-    kept: int = 0
-    # The masks stay on the device until the end, since reading one would make the host wait.
-    _masks: list[tuple[Inputs, np.ndarray, torch.Tensor]] = field(default_factory=list)
-
-    def count(self, inputs: Inputs, parts: Iterable[Encoded]) -> Iterator[Encoded]:
-        for part in parts:
-            self.images += len(part.indices)
-            self.found += part.found
-            self.kept += part.kept
-            self._masks.append((inputs, part.indices, part.empty))
-            yield part
-
-    def warning(self) -> str | None:
-        """What to say of the images without points, if there were any."""
-        if not self._masks:
-            return None
-        empty = torch.cat([mask for _, _, mask in self._masks]).numpy(force=True)
-        if not empty.any():
-            return None
-        places = ((inputs, at) for inputs, indices, _ in self._masks for at in indices.tolist())
-        names = [inputs.name(at) for inputs, at in compress(places, empty)]
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        return (
-            f"{len(names)} of {self.images} images have no points, and so a vector of zeros: "
-            f"{', '.join(names[:_MOST_NAMED])}{more}"
-        )
-
-    def warn(self, stacklevel: int) -> None:
-        if message := self.warning():
-            warnings.warn(message, ResultWarning, stacklevel=stacklevel + 1)
 
 
 class Engine(Stage):

@@ -15,7 +15,7 @@ LAYERS = [
     "data",
     "features saliency selection vocabulary encoding classify",
     "channel",
-    "engine",
+    "inputs engine",
     "cache",
     "estimator",
     "recipes explanation",

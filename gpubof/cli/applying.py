@@ -11,7 +11,7 @@ from gpubof.core.errors import UnreadableImage
 
 if TYPE_CHECKING:
     from gpubof.channel import Encoded
-    from gpubof.engine import Inputs
+    from gpubof.inputs import Inputs
 
 
 def parser_for(command: str, description: str) -> argparse.ArgumentParser:
@@ -29,7 +29,8 @@ class Applying:
     """A model and the pictures that it was given. A bad one is left out, and named at the end."""
 
     def __init__(self, options: argparse.Namespace) -> None:
-        from gpubof.engine import Engine, Tally  # here, since it loads torch
+        from gpubof.engine import Engine  # here, since it loads torch
+        from gpubof.inputs import Tally
 
         trusted = trusted_classes(options.trust)
         self.engine = Engine.load(options.model, options.device, options.backend, trusted)

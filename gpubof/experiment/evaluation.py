@@ -19,9 +19,10 @@ from gpubof.core.stage import clone
 from gpubof.data.sources.folders import Item
 from gpubof.data.sources.inputs import Handler, Pictures, fail
 from gpubof.data.sources.split import Protocol, Split
-from gpubof.engine import NO_CACHE, Engine, Inputs, Tally
+from gpubof.engine import NO_CACHE, Engine
 from gpubof.experiment.inputs_id import inputs_id
 from gpubof.experiment.metrics import Prediction
+from gpubof.inputs import Inputs, Tally
 from gpubof.runtime.context import Context
 
 log = logging.getLogger("gpubof")
