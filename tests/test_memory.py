@@ -104,19 +104,39 @@ def test_a_borrowed_encoder_counts_by_what_it_has_learnt(labelled, tmp_path):
         np.testing.assert_array_equal(kept, plain)
 
 
-def test_a_stage_from_a_notebook_counts_by_its_code(labelled, tmp_path):
-    cell = """
-def every(): return {}
-class Rule(Selection):
+# For each place that a number can be in: the code before the class, in it, and the number's use.
+PLACES = {
+    "function": ("def every(): return {}", "", "[every() for _ in 'a'][0]"),
+    "class constant": ("", "EVERY = {}", "self.EVERY"),
+    "default": ("def every(n={}): return n", "", "every()"),
+    "closure": ("every = (lambda n: lambda: n)({})", "", "every()"),
+    "global": ("EVERY = {}", "", "EVERY"),
+    "helper class": ("class Help:\n @staticmethod\n def n(): return {}", "", "Help.n()"),
+    "decorated": ("@functools.cache\ndef every(): return {}", "", "every()"),
+    "network": ("net = torch.nn.PReLU(init={})", "lock = threading.Lock()", "int(net.weight)"),
+    "module": ("mine = types.ModuleType('mine'); mine.N = np.array([{}])", "", "int(mine.N[0])"),
+}
+CELL = """
+import functools, threading, types, numpy as np, torch, gpubof
+{}
+class Rule(gpubof.Selection):
+    {}
     def select(self, features, images, context):
-        return features.keep(features.ranks() % [every() for _ in "a"][0] == 0)
+        return features.keep(features.ranks() % {} == 0)
 """
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+def test_a_stage_from_a_notebook_counts_by_all_that_it_reads(place, labelled, tmp_path, done):
     totals = []
-    for every in (1, 4):
-        exec(cell.format(every), names := {"__name__": "__main__", "Selection": gpubof.Selection})
+    for run, every in enumerate((1, 4, 4)):
+        done.clear()
+        # `keep` is only the name of a method here, so the variable must not count.
+        exec(CELL.format(*place).format(every), names := {"__name__": "__main__", "keep": run})
         model = small(selection=names["Rule"](), memory=tmp_path)
         totals.append(model.fit_transform(labelled[0][:4]).sum())
     assert totals[0] == pytest.approx(4 * totals[1], rel=0.05)
+    assert not done
 
 
 def test_a_memory_that_cannot_be_used_is_refused(tmp_path):

@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
-from inspect import iscode, isfunction, unwrap
 from itertools import chain
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any
 
 import xxhash
@@ -92,34 +90,8 @@ def users_code(model: Stage) -> list[str]:
     return sorted(digests)
 
 
-def loaded_code(model: Stage) -> list[str]:
-    """The bytecode of a user's stages, and of the functions of their own modules that they call.
-
-    A class from a notebook has no source file, and one that was reloaded differs from its first.
-    """
-    bases = {base for cls in classes_within(model) for base in cls.__mro__ if not is_own(base)}
-    members = [member for base in bases for member in vars(base).values()]
-    waiting = [unwrap(getattr(one, "fget", one)) for one in members if not isinstance(one, type)]
-    found = {}
-    while waiting:
-        if isfunction(function := waiting.pop()) and function not in found:
-            found[function] = _instructions(function.__code__)
-            named = map(function.__globals__.get, _names_in(function.__code__))
-            waiting += [one for one in named if isfunction(one) and _are_beside(one, function)]
-    return sorted(map(fingerprint, found.values()))
-
-
-def _are_beside(one: FunctionType, other: FunctionType) -> bool:
-    return one.__globals__ is other.__globals__
-
-
-def _instructions(code: CodeType) -> object:
-    inner = [_instructions(one) if iscode(one) else one for one in code.co_consts]
-    return code.co_code, code.co_names, inner
-
-
-def _names_in(code: CodeType) -> set[str]:
-    return {*code.co_names}.union(*map(_names_in, filter(iscode, code.co_consts)))
+def is_installed(place: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(place.parts))
 
 
 @cache  # read once, so that an edit during a sweep cannot relabel the code that is loaded
@@ -131,7 +103,7 @@ def _sources(package: str, even_if_installed: bool) -> list[tuple[str, set[str]]
     return [
         (file_digest(file), _imports(file))
         for place in places
-        if even_if_installed or not {"site-packages", "dist-packages"} & set(place.parts)
+        if even_if_installed or not is_installed(place)
         for file in (place.rglob("*.py") if spec.submodule_search_locations else [place])
         if file.is_file()
     ]

@@ -11,13 +11,8 @@ import torch
 from safetensors.torch import load, save
 
 from gpubof.cache.contents import contents_of
-from gpubof.cache.fingerprints import (
-    fingerprint,
-    loaded_code,
-    own_code,
-    settings_of,
-    users_code,
-)
+from gpubof.cache.fingerprints import fingerprint, own_code, settings_of, users_code
+from gpubof.cache.loaded_code import loaded_code
 from gpubof.cache.store import Store
 from gpubof.channel import Channel, Encoded
 from gpubof.core.errors import UnreadableImage
@@ -25,7 +20,8 @@ from gpubof.core.model_file import digest_of, flatten, rebuild
 from gpubof.core.stage import Stage, classes_within, clone, is_own, learnt_of
 from gpubof.data.decoders.read import read_pixels
 from gpubof.data.decoders.reading import Reading
-from gpubof.engine import Engine, Inputs, NoCache
+from gpubof.engine import Engine, NoCache
+from gpubof.inputs import Inputs
 from gpubof.runtime import machine
 from gpubof.runtime.devices import resolve_device
 from gpubof.runtime.timing import STAGES
