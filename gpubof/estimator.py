@@ -19,8 +19,9 @@ from gpubof.core.errors import BadSetting, UserError
 from gpubof.core.learnt import declared
 from gpubof.core.stage import Stage, check_is_fitted, defaults_of, learnt_of
 from gpubof.encoding.base import Encoder
-from gpubof.engine import NO_CACHE, Engine, NoCache, Tally
+from gpubof.engine import NO_CACHE, Engine, NoCache
 from gpubof.features.base import Extractor
+from gpubof.inputs import Tally
 from gpubof.runtime.context import Context
 from gpubof.runtime.devices import gather, resolve_device
 from gpubof.runtime.progress import no_progress, progress_bar
@@ -339,7 +340,8 @@ class BagOfFeatures(Stage):
         engine.forget()
         engine.check_all()
         with self._working(engine) as (context, cache):
-            inputs = engine.inputs(images, context, labelled="train" if labels is None else None)
+            wanted = "train" if labels is None else "unlabelled" if labels is False else None
+            inputs = engine.inputs(images, context, labelled=wanted)
             labels = inputs.labels if labels is None or labels is False else labels
             tally = engine.fit(inputs, labels, cache)
         tally.warn(stacklevel=3)

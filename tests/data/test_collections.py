@@ -124,6 +124,27 @@ def test_a_folders_own_split_is_respected(folder, tmp_path, model):
     assert model.score(tmp_path) == np.mean(model.predict(folder / "bars") == "blobs") < 0.3
 
 
+def test_words_without_labels_are_not_learnt_from_a_folders_test_part(folder, tmp_path, model):
+    shutil.copytree(folder, tmp_path / "train")
+    shutil.copytree(folder / "bars", tmp_path / "test/bars")
+    with pytest.warns(gpubof.ResultWarning, match="8 pictures such as test/bars/0.png"):
+        words = small().fit(tmp_path, labels=False)
+    assert torch.equal(words.vocabulary_.words_, small().fit(folder, False).vocabulary_.words_)
+
+
+def test_batches_of_paths_are_not_taken_for_labelled_images(model, paths):
+    for batches in (iter(data.DataLoader([*map(str, paths)], 4)), [paths[:3], paths[3:6]]):
+        with pytest.raises(UserError, match="several paths"):
+            model.predict(batches)
+
+
+def test_an_open_file_is_refused_with_the_remedy(model, paths):
+    upload = BytesIO(paths[0].read_bytes())
+    for images in (upload, [upload], [(upload, "bars")], iter([{"image": upload}])):
+        with pytest.raises(UserError, match="pass its bytes"):
+            model.predict(images)
+
+
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "WEBP", "BMP"])
 def test_bytes_are_read_as_their_file_is(kind, arrays, tmp_path):
     (tmp_path / "file").write_bytes(content := encoded(arrays[0], kind))

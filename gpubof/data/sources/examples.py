@@ -1,6 +1,8 @@
 """One item of a data set: an image, an (image, label) pair, or a dictionary with both."""
 
+import os
 from collections.abc import Collection, Mapping
+from io import IOBase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +11,12 @@ from PIL import Image
 
 from gpubof.core.errors import UserError
 from gpubof.core.records import Features
-from gpubof.data.decoders.read import ENCODED, file_behind, is_path
+from gpubof.data.decoders.read import ENCODED, PICTURE_SUFFIXES, file_behind, is_path
 
 IMAGE_KEYS = ("image", "img", "picture", "pixel_values")
 _PATH_KEYS = ("path", "file")  # which count only if no value holds pixels
 LABEL_KEYS = ("label", "labels", "target", "targets", "class")
+_PICTURE_TYPES = (Image.Image, Features, IOBase, *ENCODED)
 
 
 class Example(NamedTuple):
@@ -23,6 +26,8 @@ class Example(NamedTuple):
 
 def example_of(item: Any) -> Example:
     """An item's image and label. Anything that is neither a pair nor a dictionary is an image."""
+    if isinstance(item, IOBase):
+        raise UserError("an image cannot be an open file: pass its bytes, as from file.read()")
     if isinstance(item, Mapping):
         present = [key for key, value in item.items() if value is not None]
         pixels = [key for key in present if _holds_pixels(item[key])]
@@ -34,11 +39,17 @@ def example_of(item: Any) -> Example:
             )
         image, label = item[key], item.get(choose_key(present, LABEL_KEYS))
     elif _is_pair(item):
+        if len(item) > 1 and all(map(_names_a_picture, item[:2])):
+            raise UserError(
+                f"an item holds several paths, {item[0]} and {item[1]}: pass the images one by "
+                "one and not in batches, or pass the DataLoader itself"
+            )
         image, label = item[0], item[1] if len(item) > 1 else None
     else:
         return Example(item, None)
     # Hugging Face keeps an undecoded image as a dictionary of its bytes and its path.
-    return Example(example_of(image).image if isinstance(image, Mapping) else image, plain(label))
+    image = example_of(image).image if isinstance(image, Mapping | IOBase) else image
+    return Example(image, plain(label))
 
 
 def choose_key(
@@ -68,7 +79,11 @@ def detached(image: Any) -> Any:
 
 
 def _holds_pixels(value: Any) -> bool:
-    return isinstance(value, (Image.Image, Features, *ENCODED)) or getattr(value, "ndim", 0) >= 2
+    return isinstance(value, _PICTURE_TYPES) or getattr(value, "ndim", 0) >= 2
+
+
+def _names_a_picture(value: Any) -> bool:
+    return is_path(value) and os.path.splitext(value)[1].lower() in PICTURE_SUFFIXES
 
 
 def _is_pair(item: Any) -> bool:

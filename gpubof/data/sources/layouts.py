@@ -59,7 +59,9 @@ def scan(
     ]
 
 
-def unlabelled(root: Path, suffixes: frozenset[str] = PICTURE_SUFFIXES) -> list[Item]:
+def unlabelled(
+    root: Path, suffixes: frozenset[str] = PICTURE_SUFFIXES, way_in: str = "with split.train=all"
+) -> list[Item]:
     """A folder's pictures at any depth. Those in a `test` or `val` folder get that part."""
     items = []
     for path in Folder(str(root), suffixes).pictures():
@@ -68,7 +70,7 @@ def unlabelled(root: Path, suffixes: frozenset[str] = PICTURE_SUFFIXES) -> list[
     if not items:
         raise UserError(f"{root} has 0 pictures")
     if held := [item.path for item in items if item.part]:
-        note(f"{len(held)} pictures such as {held[0]} are used only with split.train=all")
+        note(f"{len(held)} pictures such as {held[0]} are used only {way_in}")
     return items
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from io import IOBase
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from gpubof.data.decoders.reading import Reading
 from gpubof.data.sources.examples import example_of
 from gpubof.data.sources.folders import Folder, pictures_under
 from gpubof.data.sources.indexed import Indexed, indices_of_loader
-from gpubof.data.sources.layouts import scan
+from gpubof.data.sources.layouts import scan, unlabelled
 from gpubof.data.sources.pictures import modes_of
 from gpubof.data.sources.spooled import Spooled
 
@@ -65,10 +66,12 @@ def listing_of(
     """List a caller's images. Only a stream is read now, with `reading` and `colour`.
 
     `labelled` asks for the labels that come with the images: "train" to learn from, or "test" to
-    score. The two differ only for a folder that has its own split.
+    score. The two differ only for a folder that has its own split. "unlabelled" asks for no labels,
+    and leaves out such a folder's test and validation parts.
     """
     if is_path(images) and os.path.isdir(os.path.expanduser(images)):
         return _folder_listing(images, suffixes, labelled)
+    labelled = None if labelled == "unlabelled" else labelled
     items = _as_sequence(images, reading, colour)
     if isinstance(items, Indexed):
         return Listing(items, items.labels() if labelled else None)
@@ -84,6 +87,9 @@ def _folder_listing(folder: Any, suffixes: frozenset[str], labelled: str | None)
         if not (paths := list_pictures(folder, suffixes)):
             raise UserError(f"the folder {folder} has no pictures")
         return Listing(paths)
+    if labelled == "unlabelled":
+        items = unlabelled(root, suffixes, "if you pass list_pictures(folder)")
+        return Listing([os.path.join(folder, item.path) for item in items if not item.part])
     items = scan(root, None, suffixes)
     for part in (None, "train") if labelled == "train" else (None, "test", "val"):
         if chosen := [item for item in items if item.part == part]:
@@ -95,7 +101,7 @@ def _folder_listing(folder: Any, suffixes: frozenset[str], labelled: str | None)
 def _as_sequence(images: Any, reading: Reading, colour: bool) -> Any:
     if isinstance(images, list | tuple | Images | Features | Indexed):
         return images
-    if is_path(images) or isinstance(images, (Image.Image, *ENCODED)):
+    if is_path(images) or isinstance(images, (Image.Image, IOBase, *ENCODED)):
         return [images]
     if hasattr(images, "to_numpy"):  # a pandas column
         return _from_array(images.to_numpy())
