@@ -1,6 +1,7 @@
 """The entry point: a subcommand or the Hydra application, with short messages for mistakes."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 
@@ -9,6 +10,7 @@ from gpubof.cli.process import command_process
 from gpubof.cli.signals import INTERRUPTED, stopping_promptly
 
 SUBCOMMANDS = ("cache", "doctor", "download", "encode", "predict", "report", "show")
+_CLOSED_PIPE = 141  # what a shell reports of any program that SIGPIPE ends
 
 
 def main() -> None:
@@ -17,6 +19,10 @@ def main() -> None:
     try:
         with command_process(), stopping_promptly(), ending_on_mistakes():
             status = import_module(f"gpubof.cli.{name}").main(arguments)
+            print(end="", flush=True)  # or a closed pipe would be met only as Python exits
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = _CLOSED_PIPE
     except KeyboardInterrupt:
         print("gpubof: interrupted", file=sys.stderr)
         status = INTERRUPTED

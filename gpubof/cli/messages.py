@@ -25,6 +25,8 @@ def print_any_name(errors: str = "backslashreplace") -> None:
 def ending_on_mistakes() -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:
+        raise
     except Exception as error:
         if (message := explain(error)) is None:
             raise

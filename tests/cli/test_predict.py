@@ -1,10 +1,13 @@
 """`gpubof predict`, with probabilities and with several labels."""
 
 import csv
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from support import REPOSITORY, command
+from support import REPOSITORY, command, environment
 
 import gpubof
 from gpubof import BagOfFeatures, Vocabulary
@@ -76,3 +79,15 @@ def test_a_bad_top_is_refused_before_the_model_is_opened(top):
     done = command("predict", "no.safetensors", "no.png", "--top", top)
     assert done.returncode == 2
     assert "--top" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("repeats", [pytest.param(1, marks=pytest.mark.slow), 10])
+def test_a_reader_that_stops_early_ends_the_command_quietly(repeats, paths, folder, tmp_path):
+    """Few rows meet the closed pipe only at the end, and many meet it on the way."""
+    saved(paths, [path.parent.name for path in paths], tmp_path / "model")
+    call = [sys.executable, "-m", "gpubof", "predict", tmp_path / "model", *[folder] * repeats]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        done = subprocess.run(call, stdout=pipe, stderr=subprocess.PIPE, env=environment())
+    assert (done.returncode, done.stderr) == (141, b"")
