@@ -176,7 +176,8 @@ def explain_points(
         vectors = encoder.encode(kept, context)
     else:
         vectors = kept.strengths.new_zeros((1, engine.vector_length))
-    scores = classifier.scores(classifier.to_device(vectors), context).numpy(force=True)
+    vectors = classifier.to_device(vectors)
+    scores = classifier.scores(vectors, context).numpy(force=True)
     index = int(scores.argmax()) if label_index is None else label_index
     height, width = kept.sizes[0].tolist()
     [predicted] = classifier.predict_from(scores).tolist()
@@ -197,6 +198,6 @@ def explain_points(
     if (linear := classifier.terms(vectors, index)) is None:
         reason = f"{classifier!r} does not score by a sum over points, as a linear SVM does"
         return replace(plain, why_no_shares=reason)
-    terms, biases = linear
+    terms, biases = linear[0].to(kept.descriptors.device), linear[1]
     shares = encoder.shares(kept, terms, context) if any_points else kept.strengths
     return replace(plain, shares=shares.numpy(force=True), bias=float(biases[0]))

@@ -89,7 +89,8 @@ def _overridden(saved: "Engine", asked: "Engine", overrides: list[str]) -> "Engi
             vars(saved.channel).pop("selection_", None)
         elif key in _FREE:
             name = key.rpartition(".")[2]
-            setattr(saved, name, getattr(asked, name))
+            for engine in saved, saved.origin:  # a borrowed encoder has its own reading and seed
+                setattr(engine, name, getattr(asked, name))
         else:
             raise UserError(
                 f"{override} cannot be used with --model, which fixes that. "

@@ -29,3 +29,13 @@ def test_shares_are_made_on_the_gpu_at_a_cost_that_does_not_grow_with_images(enc
         return counts.total.launches
 
     assert launches(8) <= launches(2) <= 400
+
+
+@pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
+def test_a_model_that_has_moved_is_explained_as_before(devices):
+    images = [picture(kind, seed) for seed, kind in enumerate(KINDS)]
+    model = BagOfFeatures(vocabulary=Vocabulary(8, iterations=2), device=devices[0])
+    before = explain(model.fit(images, KINDS), images[0])
+    after = explain(model.set_params(device=devices[1]), images[0])
+    assert after.shares == pytest.approx(before.shares, abs=1e-3)
+    assert after.shares.sum() + after.bias == pytest.approx(after.score, abs=1e-4)

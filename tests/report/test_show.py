@@ -159,3 +159,13 @@ def test_mistakes_get_a_message(arguments, message, saved, trained, image, tmp_p
     done = command("show", *(argument.format(**names) for argument in arguments.split()))
     assert done.returncode == 1 and message in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_borrowed_encoder_is_shown_at_the_size_that_is_asked(labelled, folder, tmp_path):
+    words = gpubof.BagOfFeatures(vocabulary=gpubof.Vocabulary(8)).fit(labelled[0][:4])
+    words.save(tmp_path / "own")
+    gpubof.BagOfFeatures(encoder=words).fit(*labelled).save(tmp_path / "borrowed")
+    asked = [folder / "bars/0.png", "data.max_side=50", "-o", tmp_path / "out.png", "--model"]
+    own, borrowed = (command("show", *asked, tmp_path / name) for name in ("own", "borrowed"))
+    assert "points found" in own.stdout
+    assert borrowed.stdout.startswith(own.stdout)
