@@ -138,6 +138,14 @@ def test_batches_of_paths_are_not_taken_for_labelled_images(model, paths):
             model.predict(batches)
 
 
+def test_labels_by_path_or_in_no_order_are_refused(model, paths, labels):
+    names = [*map(str, paths)]
+    for call in (small().fit, model.score):
+        for given in (dict(zip(names, labels, strict=True)), set(names)):
+            with pytest.raises(UserError, match="a list in the order of the images"):
+                call(names, given)
+
+
 def test_an_open_file_is_refused_with_the_remedy(model, paths):
     upload = BytesIO(paths[0].read_bytes())
     for images in (upload, [upload], [(upload, "bars")], iter([{"image": upload}])):
