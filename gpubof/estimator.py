@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ import torch
 from gpubof.cache.steps import Cache
 from gpubof.channel import STAGES, Channel
 from gpubof.classify.base import Classifier
-from gpubof.classify.labels import as_labels, label_matrix
+from gpubof.classify.labels import as_labels, label_matrix, require_order
 from gpubof.core.errors import BadSetting, UserError
 from gpubof.core.learnt import declared
 from gpubof.core.stage import Stage, check_is_fitted, defaults_of, learnt_of
@@ -336,10 +336,12 @@ class BagOfFeatures(Stage):
 
     def _fit(self, images: Any, labels: Any) -> Any:
         """Returns the images as they were listed."""
+        if self.encoder is self:
+            raise UserError("a model cannot be its own encoder: use BagOfFeatures(encoder=model)")
         engine = engine_of(self)
         engine.forget()
         engine.check_all()
-        _require_order(labels)
+        require_order(labels)
         with self._working(engine) as (context, cache):
             wanted = "train" if labels is None else "unlabelled" if labels is False else None
             inputs = engine.inputs(images, context, labelled=wanted)
@@ -353,7 +355,7 @@ class BagOfFeatures(Stage):
         """Labels to score against, checked before any image is read."""
         if labels is None:
             raise UserError("these images come without labels: call score(images, labels)")
-        _require_order(labels)
+        require_order(labels)
         if self.classifier_.multi_label_:
             return label_matrix(labels, self.classes_, count)
         truth = as_labels(labels, count)
@@ -399,14 +401,6 @@ class BagOfFeatures(Stage):
 
         asked = getattr(self, "_sklearn_output_config", {})
         return ReadyVectors().set_output(**asked).transform(images)
-
-
-def _require_order(labels: Any) -> None:
-    """A dictionary's keys would pass for the labels, and a set would come in any order."""
-    if isinstance(labels, Mapping | set | frozenset):
-        raise UserError(
-            f"labels cannot be a {type(labels).__name__}: pass a list in the order of the images"
-        )
 
 
 def _folder_of(memory: Any) -> Path | None:

@@ -105,3 +105,9 @@ def test_a_job_knows_its_encoder_by_content(words, file, labelled):
     assert identify(words) == first != identify(None)
     words_of(labelled[0][6:12]).save(file)
     assert identify(file) != first
+
+
+def test_a_model_cannot_be_its_own_encoder(labelled):
+    model = BagOfFeatures(vocabulary=Vocabulary(8)).fit(labelled[0])
+    with pytest.raises(UserError, match="its own encoder"):
+        model.set_params(encoder=model, vocabulary=None).fit(*labelled)

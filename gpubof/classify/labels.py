@@ -1,7 +1,7 @@
 """Callers' labels: one for each image, or any number for each."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,11 @@ def encode_labels(labels: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     if len(classes) < 2:
         raise UserError(
             f"a classifier needs at least 2 classes, but the labels are {classes.tolist()}"
+        )
+    if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > max(count / 2, 5):
+        raise UserError(
+            f"the labels look like measurements: {len(classes)} different fractions for {count} "
+            "images. A classifier needs classes, so put them into bins first."
         )
     _refuse_joined(classes.tolist())
     if targets.ndim == 2:
@@ -67,8 +72,17 @@ def membership(targets: np.ndarray, classes: int) -> np.ndarray:
     return targets if targets.ndim == 2 else targets[:, None] == np.arange(classes)
 
 
+def require_order(labels: Any) -> None:
+    """A dictionary's keys would pass for the labels, and a set would come in any order."""
+    if isinstance(labels, Mapping | set | frozenset):
+        raise UserError(
+            f"labels cannot be a {type(labels).__name__}: pass a list in the order of the images"
+        )
+
+
 def _plain(labels: Any) -> np.ndarray | list[Any]:
     """An array of labels, a matrix of several columns, or a list of labels or of their lists."""
+    require_order(labels)
     if isinstance(labels, torch.Tensor):
         labels = labels.to_dense().numpy(force=True)
     if hasattr(labels, "toarray"):

@@ -1,12 +1,14 @@
 """Sweepers that choose their next job by the scores so far, such as Optuna's."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
+from gpubof.cli.settings import CONFIG_FOLDER
 from gpubof.core.errors import UserError
+from gpubof.experiment.settings import STAGE_GROUPS
 
 _FIXED_LISTS = ("BasicSweeper", "ListSweeper")  # the sweepers that never look at a score
 _SAFE_KEYS = ("split.val", "split.folds", "split.scored")
@@ -40,7 +42,23 @@ def prepare_optimiser(config: DictConfig) -> None:
         if re.search(r"[,(]", str(value)) and not re.search("null|test", str(value))
     ]
     require_validation(config, swept)
+    _require_keys_in_every_option(values)
     if "direction" in sweeper:
         if values.get("hydra.sweeper.direction", "maximize") != "maximize":
             raise UserError("a higher score is better: set hydra.sweeper.direction=maximize")
         sweeper.direction = "maximize"
+
+
+def _require_keys_in_every_option(values: Mapping[str, Any]) -> None:
+    """An optimiser draws every key for every job, so one that lacked a key would end the sweep."""
+    for key in values:
+        stage, _, setting = key.partition(".")
+        options = re.findall(r"\w+", str(values.get(stage, ""))) if stage in STAGE_GROUPS else []
+        files = [CONFIG_FOLDER / stage / f"{option}.yaml" for option in options]
+        known = {file.stem: OmegaConf.load(file) for file in files if file.exists()}
+        lacking = [name for name, keys in known.items() if setting.partition(".")[0] not in keys]
+        if setting and 0 < len(lacking) < len(known):
+            raise UserError(
+                f"{stage}={lacking[0]} has no {key}, and an optimiser sets every key in every job. "
+                "Optimise each option in a sweep of its own."
+            )

@@ -40,6 +40,12 @@ def pivot_section(
     if not across:
         tops = {(): heading(sweep, metrics[0]) if len(metrics) == 1 else "%"}
     differing = {c.row.number: c for c in comparisons if c.p is not None and c.p < _LEVEL}
+    # Whether whole sets of labels are right says too little about a mean average precision.
+    differing = {
+        number: c
+        for number, c in differing.items()
+        if c.row.metric != "mean_average_precision" or c.rate == c.row.metric
+    }
     winners = {row.number for group in sweep.scored_groups for row in group.winners()}
 
     body, bold, records = [], set(), []

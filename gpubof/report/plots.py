@@ -92,12 +92,18 @@ def accuracy_against_setting(sweep: Sweep, key: str) -> Figure:
             cautioned += [(x, row.score()) for x, row in points.items() if row.caution]
         if len(ticks) > 2 and 0 < 4 * min(ticks) <= max(ticks) and _are_geometric(sorted(ticks)):
             axes.set_xscale("log")
-        if len(ticks) <= _MOST_TICKS:
+        if len(ticks) <= _MOST_TICKS and _lie_apart(sorted(ticks), axes):
             axes.set_xticks(sorted(ticks), [f"{x:g}" for x in sorted(ticks)])
             axes.minorticks_off()
         _finish(axes, {name: line for name, line in legend.items() if name}, cautioned)
         axes.set_xlabel(shorten(key, 60))
     return figure
+
+
+def _lie_apart(values: list[float], axes: Axes) -> bool:
+    """Whether a label at each of these sorted values would clear its neighbours."""
+    gaps = np.diff(np.log(values) if axes.get_xscale() == "log" else values)
+    return bool((gaps >= gaps.sum() / (1.5 * _MOST_TICKS)).all())
 
 
 def _are_geometric(values: list[float]) -> bool:

@@ -104,6 +104,7 @@ def test_sets_and_pairs_are_never_taken_for_a_column_or_a_matrix():
         ([["a"], [1], ["a", None]], "all text or all numbers"),
         ([[["a"]], [["b"]], [["a"]]], "all text or all numbers"),
         (pd.Series(["a", None, "b"], dtype="string"), "with none missing"),
+        ({"a.png": 0, "b.png": 1, "c.png": 0}, "cannot be a dict"),
         ([[], [], []], "at least 2 classes"),
         (["a", "b", "a|b"], r"'a\|b' looks like several labels.*split\('\|'\)"),
         (["a|b", "b|c", "d"], "looks like several labels"),
@@ -288,3 +289,9 @@ def test_average_precision_by_hand_and_of_an_absent_class():
     for bad in ((truth * 0, scores), (truth * 2, scores), (truth, scores[1:])):
         with pytest.raises(UserError):
             mean_average_precision(*bad)
+
+
+def test_measurements_are_no_labels_but_a_few_fractions_are():
+    with pytest.raises(UserError, match="24 different fractions for 24 images"):
+        encode_labels(np.random.default_rng(0).random(24), 24)
+    assert encode_labels([0.5, 1.5, 2.5] * 8, 24)[0].tolist() == [0.5, 1.5, 2.5]

@@ -113,6 +113,7 @@ def test_help_lists_every_key_of_every_option():
         ("split.train=all", "split.folds=5"),
         ("split.val=null,2", "split.val=0.2"),
         ("split.val=2 hydra.sweeper.direction=minimize", "direction=maximize"),
+        ("split.val=2 selection=none,iks selection.threshold=0.5,0.6", "selection=none has no"),
     ],
 )
 def test_an_optimiser_is_refused_before_any_job(folder, tmp_path, keys, advice):

@@ -207,3 +207,21 @@ def test_the_most_confident_mistakes_come_first_with_their_pictures(tmp_path):
     there, gone = re.findall("(?s)<article>.*?</article>", page)[:2]
     assert "data:image/jpeg" in there and "gone.png cannot be read" in gone
     assert str(tmp_path) not in page
+
+
+def test_numbers_that_lie_close_together_get_no_ticks_of_their_own(tmp_path, figures):
+    costs = 1, 1.01, 5, 9
+    for cost in costs:
+        write_result(tmp_path / str(cost), {"classifier.C": cost})
+    assert command("report", tmp_path).returncode == 0
+    assert 1.01 not in figures["accuracy_by_classifier_C"].axes[0].get_xticks()
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_test_of_single_images_marks_no_mean_average_precision(tmp_path, figures, multi_label):
+    kind = {"multi_label": multi_label, "mean_average_precision": 0.5, "data": about(separator=";")}
+    for right, rule in enumerate(RULES):
+        write_scored(tmp_path / rule, guesses([right] * 30), RULES[rule], **kind)
+    options = "--rows", "selection", "--baseline", "selection=none"
+    assert command("report", tmp_path, *options).returncode == 0
+    assert ("†" in (tmp_path / "pivot.md").read_text()) != multi_label

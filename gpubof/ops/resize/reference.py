@@ -30,7 +30,7 @@ def taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
     return (_remembered_taps if max(old, new) <= 4096 else _remembered_taps.__wrapped__)(old, new)
 
 
-@lru_cache(maxsize=1024)  # image sizes repeat
+@lru_cache(maxsize=2048)  # image sizes repeat
 def _remembered_taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
     sources, weights = _tap(np.arange(new)[:, None], np.arange(_tap_count(old, new)), old, new)
     return sources, weights.astype(np.float64)
