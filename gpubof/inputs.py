@@ -40,7 +40,7 @@ class Tally:
     images: int = 0
     found: int = 0
     kept: int = 0
-    # The masks stay on the device until the end, since reading one would make the host wait.
+    # A GPU's masks stay there until the end, since reading one would make the host wait.
     _masks: list[tuple[Inputs, np.ndarray, torch.Tensor]] = field(default_factory=list)
 
     def count(self, inputs: Inputs, parts: Iterable[Encoded]) -> Iterator[Encoded]:
@@ -48,7 +48,9 @@ class Tally:
             self.images += len(part.indices)
             self.found += part.found
             self.kept += part.kept
-            self._masks.append((inputs, part.indices, part.empty))
+            # Small tensors that outlive their batches would stop the host's heap from being reused.
+            if not part.empty.is_cpu or part.empty.any():
+                self._masks.append((inputs, part.indices, part.empty))
             yield part
 
     def warning(self) -> str | None:
