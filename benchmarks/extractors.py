@@ -205,6 +205,13 @@ def run(inputs: Inputs, page: Page) -> None:
         page.races("Hessian SIFT, `backend=library`", [*library, None], target=1)
         page.races("precomputed", (precomputed(images, inputs.scratch) for images in sizes))
         page.races("CNN", networks(sizes, inputs.size(4, 1)))
+        many = decoding(jpeg_files(inputs.images(count := inputs.size(1000, 8)), inputs.scratch))
         locked = 1e6 * seconds_under_the_lock(inputs.paths(inputs.size(1000, 32)))
     figure = page.judged("a file under the lock", f"{locked:.0f} µs", locked <= 40, "40 µs")
-    page.text(f"Reading one of the files holds the interpreter's lock for at most {figure}.")
+    level = page.ratio(f"reading {count:,} JPEG files", many.ours, many.theirs, 1)
+    page.text(
+        f"""Over {count:,} JPEG files of 300 px, which share their batches' fixed costs, reading
+        takes {1e6 * many.ours / count:.0f} µs a file and {many.peer}
+        {1e6 * many.theirs / count:.0f} µs: {level}.
+        A file holds the interpreter's lock for at most {figure}."""
+    )

@@ -33,6 +33,7 @@ def files_of(package):
     }
 
 
+@pytest.mark.slow
 def test_the_wheel_and_a_git_url(checkout, tmp_path):
     git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Test"]):
