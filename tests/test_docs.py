@@ -93,6 +93,7 @@ def test_python_examples_run(photos, page):
         assert model.predict(paths[0]) == "bars"
 
 
+@pytest.mark.slow
 def test_a_users_own_rule_is_swept_saved_and_loaded(photos, tmp_path):
     rule, loading = blocks("own-stages.md", "python")
     assert len(rule.splitlines()) <= 20

@@ -22,6 +22,7 @@ def small(**options):
     return gpubof.BagOfFeatures(vocabulary=gpubof.Vocabulary(8, iterations=3), **options)
 
 
+@pytest.mark.slow
 def test_the_commands_need_no_scikit_learn(folder, tmp_path):
     for arguments in (
         [f"data.root={folder}", f"hydra.run.dir={tmp_path}", *SMALL],

@@ -41,6 +41,7 @@ def passed_on_pretend_gpu(*arguments):
     return Counter(re.findall(r"^(\S+?)::.* PASSED", done.stdout, re.M))
 
 
+@pytest.mark.slow
 def test_the_counter_gives_the_counts_known_by_hand():
     assert passed_on_pretend_gpu(CHECKS / "check_counter.py").total() > 80
 

@@ -123,6 +123,7 @@ def test_an_optimiser_is_refused_before_any_job(folder, tmp_path, keys, advice):
     assert not [*tmp_path.iterdir()]
 
 
+@pytest.mark.slow
 def test_optuna_finds_the_highest_score_even_among_finished_jobs(folder, tmp_path):
     keys = *OPTUNA, "hydra.sweeper.sampler.seed=0", "split.val=2", "vocabulary.size=1,16"
     for again in (False, True):

@@ -47,6 +47,7 @@ def change_a_picture(name="photos/bars/0.png"):
 @pytest.mark.parametrize(
     ("release", "kept"), [("0.1.0", 1), pytest.param("0.2.0", 2, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_an_earlier_releases_jobs_stand_unless_a_change_touches_them(release, kept):
     before = contents(Path(release))
     assert sweep(release, BOTH, "seed=0,1") == (kept, ["2", "2"])

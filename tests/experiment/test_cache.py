@@ -40,6 +40,7 @@ def attempt(folder, tmp_path):
     return both
 
 
+@pytest.mark.slow
 def test_each_setting_redoes_only_what_depends_on_it(attempt):
     assert attempt() == []
     assert attempt("classifier.C=1") == sorted([*ENCODING, "gram"])
@@ -64,6 +65,7 @@ def test_files_count_by_their_contents(attempt, tmp_path):
     assert attempt() == []
 
 
+@pytest.mark.slow
 def test_large_pictures_are_decoded_once(attempt, tmp_path):
     for path in (tmp_path / "data/bars").iterdir():
         Image.open(path).resize((400, 400)).save(path, "BMP")
@@ -134,6 +136,7 @@ def test_damaged_entries_are_recomputed(attempt, damage):
     assert "assign" in attempt()
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_is_done_without(attempt, tmp_path):
     (tmp_path / "cache").write_text("a file, where the folder should be")
     assert attempt() == attempt() == []

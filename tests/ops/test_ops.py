@@ -75,6 +75,7 @@ class TestDenseSift:
         assert_is_kornias(*found, kornia_sift(image, step, cell))
 
     @pytest.mark.parametrize(("root", "overlap", "cell"), [(0, 0, 4), (1, 1, 4), (0, 1, 3)])
+    @pytest.mark.slow
     def test_options_are_kornias(self, kernels, root, overlap, cell):
         image, options = texture(41, 50), {"root": bool(root), "overlap": bool(overlap)}
         found = ops.dense_sift(
@@ -103,6 +104,7 @@ class TestDenseSift:
             *points[:2], [np.concatenate(part) for part in zip(*expected, strict=True)]
         )
 
+    @pytest.mark.slow
     def test_an_image_gives_the_same_bytes_in_any_batch(self, kernels):
         images = [texture(*size) for size in [(33, 58), (61, 30), (29, 29)]]
 
