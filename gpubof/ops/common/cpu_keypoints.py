@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.core.arrays import as_array
 from gpubof.core.ragged import starts_of
 from gpubof.ops.common.keypoints import Keypoints
 from gpubof.ops.common.simd import LANES, absolute, inlined, maximum, minimum, splat, store, where
@@ -23,7 +24,7 @@ def by_images(
     dimensions: int,
 ) -> Keypoints:
     """Run `find` on threads. It gives descriptors, and rows of x, y, radius, strength."""
-    flat, starts, shapes = pixels.contiguous().numpy(), starts_of(sizes.prod(1)), sizes.tolist()
+    flat, starts, shapes = as_array(pixels), starts_of(sizes.prod(1)), sizes.tolist()
 
     def work(image: int) -> tuple[np.ndarray, np.ndarray]:
         if min(shapes[image]) < smallest_side:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from numba import uint64
 
+from gpubof.core.arrays import as_array
 from gpubof.core.errors import UserError
 from gpubof.ops.common.cpu_tiles import round_up
 from gpubof.ops.common.simd import (
@@ -64,7 +65,7 @@ class Sparse(Block):
         count, length = vectors.shape
         if spare := -length % LANES:
             vectors = torch.nn.functional.pad(vectors, (0, spare))
-        dense = vectors.contiguous().numpy()
+        dense = as_array(vectors)
         starts = np.empty((-(-length // CHUNK), count + 1), np.int32)
         masks = np.empty((count, _MASKS * len(starts)), np.int64)
         scales = np.empty(count, np.float32)
@@ -157,7 +158,7 @@ class Sparse(Block):
     def add_weighted(self, weights: torch.Tensor, table: torch.Tensor) -> None:
         self._check(table)
         assert weights.shape == (len(self), table.shape[1])
-        factors, rows, chunks = weights.contiguous().numpy(), table.numpy(), len(self.starts)
+        factors, rows, chunks = as_array(weights), table.numpy(), len(self.starts)
 
         def add(part: slice) -> None:
             own = rows[part.start * CHUNK :]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.core.arrays import as_array
 from gpubof.ops.common.cpu_tiles import ROWS, product, round_up, tile_products
 from gpubof.ops.common.simd import LANES, bits, kernel, load
 from gpubof.runtime.threads import thread_map
@@ -21,7 +22,7 @@ _FAR = 2**30  # the norm of a tile's unused places
 def iks(
     descriptors: torch.Tensor, offsets: torch.Tensor, order: torch.Tensor, limit: float
 ) -> torch.Tensor:
-    values, visits = descriptors.contiguous().numpy(), order.numpy()
+    values, visits = as_array(descriptors), order.numpy()
     pairs = round_up(values.shape[1], 2 * LANES) // 2
     kept = np.zeros(len(values), np.bool_)
     edges = offsets.tolist()

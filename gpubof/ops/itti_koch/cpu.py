@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.core.arrays import as_array
 from gpubof.core.records import Images
 from gpubof.ops.common.cpu_resampling import (
     Taps,
@@ -51,7 +52,7 @@ _SIDE = GABORS.shape[-1]
 
 def maps(images: Images) -> list[torch.Tensor]:
     return [
-        torch.from_numpy(_saliency(images.rgb(index).contiguous().numpy(), *shape))
+        torch.from_numpy(_saliency(as_array(images.rgb(index)), *shape))
         for index, shape in enumerate(working_shapes(images.sizes).tolist())
     ]
 

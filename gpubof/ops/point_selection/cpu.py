@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.core.arrays import as_array
 from gpubof.core.records import Features
 from gpubof.ops.common.simd import inlined, kernel
 from gpubof.ops.point_selection.reference import SLACK, refuse_nan
@@ -14,7 +15,7 @@ from gpubof.ops.point_selection.reference import SLACK, refuse_nan
 def find_winners(features: Features, scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
     won = np.zeros(len(scores), np.bool_)
     columns = features.positions, scores, features.offsets, blocks
-    _mark_winners(*(column.detach().contiguous().numpy() for column in columns), won)
+    _mark_winners(*(as_array(column) for column in columns), won)
     return torch.from_numpy(won)
 
 

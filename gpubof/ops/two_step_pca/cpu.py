@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.core.arrays import as_array
 from gpubof.core.records import Images
 from gpubof.ops.common.cpu_resampling import Taps, as_taps, resampled
 from gpubof.ops.common.simd import (
@@ -35,7 +36,7 @@ def maps(images: Images, basis: torch.Tensor, settings: Settings) -> list[torch.
     smoothing = cache(partial(_smoothing, settings))  # sizes repeat within a batch
 
     def one(index: int, samples: int) -> torch.Tensor:
-        rgb = images.rgb(index).contiguous().numpy()
+        rgb = as_array(images.rgb(index))
         height, width, _ = rgb.shape
         if min(height, width) < settings.patch:
             return basis.new_zeros((height, width))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.core.arrays import as_array
 from gpubof.ops.common.cpu_tiles import ROWS, product, round_up
 from gpubof.ops.common.simd import LANES, inlined, kernel
 from gpubof.ops.word_search.cpu_exhaustive import NO_KEY, PANEL, Block, Scoring, search_in_full
@@ -44,7 +45,7 @@ class WordSearch:
         return Words.of(*self._centred)
 
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-        values, count = descriptors.contiguous().numpy(), len(descriptors)
+        values, count = as_array(descriptors), len(descriptors)
         self._searched += count
         prune = self._prunable and self._searched >= _FEWEST_TO_SKETCH
         tables = self._mean, self._scoring, self._words if prune else _unused_words(), prune

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.core.arrays import as_array
 from gpubof.ops.common.simd import kernel
 from gpubof.ops.word_search import cpu as exact
 from gpubof.ops.word_search import reference
@@ -28,7 +29,7 @@ _kernel: Any = partial(kernel, fastmath={"reassoc", "contract"})
 
 class WordSearch:
     def __init__(self, words: torch.Tensor) -> None:
-        self._words = words.contiguous().numpy()
+        self._words = as_array(words)
         self._mean = self._words.mean(0)
         longest = np.linalg.norm((self._words - self._mean).astype(np.float64), axis=1).max()
         self._scale = _WORD_LENGTH / max(longest, 1e-30)
@@ -41,7 +42,7 @@ class WordSearch:
         return reference.WordSearch(torch.from_numpy(self._words))
 
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-        values, count = descriptors.contiguous().numpy(), len(descriptors)
+        values, count = as_array(descriptors), len(descriptors)
         indices, distances = np.empty((count, k), np.int64), np.empty((count, k), np.float32)
         short = min(k + _SPARE, len(self._words))
 
