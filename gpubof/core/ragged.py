@@ -48,6 +48,19 @@ def rows_of(values: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
     return values.index_select(0, indices)
 
 
+def reversed_rows(pixels: torch.Tensor, sizes: np.ndarray) -> torch.Tensor:
+    """(P,) or (P, C) pixels of images of (n, 2) sizes, with each row of each image reversed."""
+    if pixels.is_cpu and len(sizes):
+        parts = zip(pixels.split(sizes.prod(1).tolist()), sizes.tolist(), strict=True)
+        return torch.cat([part.unflatten(0, size).flip(1).flatten(0, 1) for part, size in parts])
+    widths = sizes[:, 1].repeat(sizes[:, 0])
+    starts = starts_of(widths)
+    # A pixel's index and its mirror image's add up to those of their row's two ends.
+    sums, counts = upload(np.stack([starts[:-1] + starts[1:] - 1, widths]), pixels.device)
+    sources = sums.repeat_interleave(counts, output_size=len(pixels))
+    return pixels.index_select(0, sources.sub_(torch.arange(len(pixels), device=pixels.device)))
+
+
 def scramble(values: Integers) -> Integers:
     """A one-to-one mixing of 32-bit numbers, with MurmurHash3's constants."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):

@@ -1,5 +1,6 @@
 """The two ragged batches that pass between stages."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,13 +16,15 @@ from gpubof.core.ragged import (
     offsets_of,
     owners_of,
     ranks_of,
+    reversed_rows,
     rows_of,
     starts_of,
     upload,
 )
 
 SIFT_SCALE = 512.0  # a unit-length descriptor x is stored as min(255, round(512·x))
-_PER_POINT = ("descriptors", "positions", "scales", "strengths")
+_FULL_TURN = math.tau + 1e-2  # with room for angles that were stored in half precision
+_PER_POINT = ("descriptors", "positions", "scales", "strengths", "orientations")
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +122,17 @@ class Images:
         colour = None if self.colour is None else self.colour[span]
         return Images(self.pixels[span], self.sizes[images], colour)
 
+    def mirrored(self) -> "Images":
+        """The same images flipped from left to right, in grey and in colour.
+
+        Examples
+        --------
+        >>> Images.of([np.array([[1, 2, 3], [4, 5, 6]], np.uint8)]).mirrored().grey(0).tolist()
+        [[3, 2, 1], [6, 5, 4]]
+        """
+        colour = None if self.colour is None else reversed_rows(self.colour, self.sizes)
+        return Images(reversed_rows(self.pixels, self.sizes), self.sizes, colour)
+
     def to(self, device: torch.device | str) -> "Images":
         """The same images on another device.
 
@@ -151,6 +165,10 @@ class Features:
     unit : float, default 1
     zero : int, default 0
         A stored descriptor is `zero + unit·x`, for the descriptor x that thresholds speak of.
+    orientations : float32 tensor of shape (N,), optional
+        The angle θ, in radians, along which each point is described. Its direction is
+        (cos θ, sin θ) with x to the right and y down, so θ grows clockwise on the screen. gpubof's
+        extractors give angles from −π to π, or None if their points are upright, which means 0.
 
     Examples
     --------
@@ -170,6 +188,7 @@ class Features:
     sizes: np.ndarray
     unit: float = 1.0
     zero: int = 0
+    orientations: torch.Tensor | None = None
 
     @classmethod
     def of(
@@ -181,6 +200,7 @@ class Features:
         strengths: Sequence[Any] | None = None,
         unit: float | None = None,
         zero: int = 0,
+        orientations: Sequence[Any] | None = None,
     ) -> "Features":
         """Check and join the points of n images, each given as arrays or tensors.
 
@@ -199,6 +219,8 @@ class Features:
             The stored norm of a unit-length descriptor: by default 1, or SIFT's 512 for uint8.
         zero : int, default 0
             The stored value that stands for 0.
+        orientations : n arrays of shape (points,), optional
+            Radians from the x axis towards the y axis, between −2π and 2π.
         """
         sizes = np.asarray(sizes)
         given = [
@@ -240,7 +262,10 @@ class Features:
             sizes.astype(np.int64),
             unit or (SIFT_SCALE if joined.dtype == torch.uint8 else 1.0),
             zero,
+            None if orientations is None else column("orientations", orientations),
         )
+        if (angles := features.orientations) is not None and (angles.abs() > _FULL_TURN).any():
+            raise UserError("orientations must be in radians, between -2π and 2π, not in degrees")
         if ((features.relative_positions() - 0.5).abs() > 0.55).any():
             raise UserError(
                 "some positions lie outside the image: they are x, y, and a size is height, width"
@@ -254,12 +279,18 @@ class Features:
         Parameters
         ----------
         parts : sequence of Features
-            On one device, with descriptors of one width and dtype.
+            On one device, with descriptors of one width and dtype. If only some have orientations,
+            the others' points get the orientation 0.
         """
         filled = [part for part in parts if len(part.descriptors)] or parts[:1]
         _require_alike([part.descriptors for part in filled])
         offsets = offsets_of(torch.cat([part.counts for part in parts]))
-        joined: Any = {name: torch.cat([getattr(p, name) for p in filled]) for name in _PER_POINT}
+        if any(part.orientations is not None for part in filled):
+            filled = [part._with_orientations() for part in filled]
+        joined: Any = {
+            name: torch.cat([getattr(part, name) for part in filled])
+            for name in filled[0]._columns()
+        }
         return replace(
             filled[0], offsets=offsets, sizes=np.concatenate([p.sizes for p in parts]), **joined
         )
@@ -322,11 +353,11 @@ class Features:
 
     def split(self) -> list["Features"]:
         """One record an image, as views. scikit-learn's splitters need such a list."""
-        counts = self.counts
-        columns = [getattr(self, name).split(counts.tolist()) for name in _PER_POINT]
+        counts, names = self.counts, self._columns()
+        columns = [getattr(self, name).split(counts.tolist()) for name in names]
         spans = torch.stack([torch.zeros_like(counts), counts], 1)
         return [
-            replace(self, offsets=span, sizes=size[None], **dict(zip(_PER_POINT, own, strict=True)))
+            replace(self, offsets=span, sizes=size[None], **dict(zip(names, own, strict=True)))
             for span, size, *own in zip(spans, self.sizes, *columns, strict=True)
         ]
 
@@ -337,13 +368,22 @@ class Features:
         ----------
         device : torch.device or str
         """
-        tensors = {name: getattr(self, name).to(device) for name in (*_PER_POINT, "offsets")}
+        tensors = {name: getattr(self, name).to(device) for name in (*self._columns(), "offsets")}
         return replace(self, **tensors)
+
+    def _columns(self) -> list[str]:
+        """The names of the fields that have an entry for each point."""
+        return [name for name in _PER_POINT if getattr(self, name) is not None]
+
+    def _with_orientations(self) -> "Features":
+        if self.orientations is not None:
+            return self
+        return replace(self, orientations=torch.zeros_like(self.scales))
 
     def _with_points(
         self, points: torch.Tensor, offsets: torch.Tensor, sizes: np.ndarray
     ) -> "Features":
-        chosen: Any = {name: rows_of(getattr(self, name), points) for name in _PER_POINT}
+        chosen: Any = {name: rows_of(getattr(self, name), points) for name in self._columns()}
         return replace(self, offsets=offsets, sizes=sizes, **chosen)
 
 

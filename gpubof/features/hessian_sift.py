@@ -12,7 +12,7 @@ class HessianSIFT(KeypointSIFT):
     ----------
     upright : bool, default=True
         If false, each point is described along its dominant gradient, and so matches across
-        rotation. Upright points classify better.
+        rotation. `Features.orientations` then has its angle. Upright points classify better.
     max_points : int or None, default=500
         Each image keeps this many of its strongest points, the strongest first. None keeps all.
 

@@ -1,5 +1,6 @@
 """What the extractors that detect keypoints share."""
 
+import math
 from typing import ClassVar
 
 import torch
@@ -16,7 +17,8 @@ from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 class KeypointExtractor(Extractor):
     """Keeps each image's `max_points` strongest points (None: all), the strongest first.
 
-    Unless `upright`, each point is described along its own dominant gradient.
+    Unless `upright`, each point is described along its own dominant gradient, whose angle is its
+    entry in `Features.orientations`.
     """
 
     costly = True
@@ -29,6 +31,15 @@ class KeypointExtractor(Extractor):
         checks.flag("upright", self.upright)
         checks.integer("max_points", self.max_points, 1, optional=True)
 
+    def _as_features(
+        self, points: Keypoints, images: Images, unit: float, zero: int = 0
+    ) -> Features:
+        descriptors, positions, scales, strengths, directions, owners = points
+        offsets = torch.searchsorted(owners, torch.arange(len(images) + 1, device=images.device))
+        angles = None if self.upright else (directions + math.pi) % math.tau - math.pi
+        columns = descriptors, positions, scales, strengths
+        return Features(*columns, offsets, images.sizes, unit, zero, angles)
+
 
 class KeypointSIFT(KeypointExtractor):
     """RootSIFT at the peaks of a detector's response."""
@@ -40,10 +51,4 @@ class KeypointSIFT(KeypointExtractor):
         self.check()
         settings = self._detector, bool(self.upright), self.max_points
         points = sift_keypoints(images.pixels, images.sizes, *settings, context.backend)
-        return as_features(points, images, SIFT_SCALE)
-
-
-def as_features(points: Keypoints, images: Images, unit: float, zero: int = 0) -> Features:
-    descriptors, positions, scales, strengths, owners = points
-    offsets = torch.searchsorted(owners, torch.arange(len(images) + 1, device=images.device))
-    return Features(descriptors, positions, scales, strengths, offsets, images.sizes, unit, zero)
+        return self._as_features(points, images, SIFT_SCALE)

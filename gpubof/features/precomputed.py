@@ -24,7 +24,8 @@ from gpubof.data.sources.resident import RecordSource
 from gpubof.features.base import Extractor
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
-_REQUIRED, _OPTIONAL = ("descriptors", "positions", "size"), ("scales", "strengths")
+_REQUIRED = "descriptors", "positions", "size"
+_OPTIONAL = "scales", "strengths", "orientations"
 _Layout = tuple[int, str]  # the descriptors' width and type
 _Expected = tuple[_Layout | None, str]  # a layout, and the words for where it comes from
 
@@ -33,8 +34,8 @@ class Precomputed(Extractor):
     """Take descriptors that were computed elsewhere, as `Features` or one `.npz` file an image.
 
     A file holds `descriptors` (n, d), `positions` (n, 2) as x and y in pixels, and `size` as height
-    and width. `scales` and `strengths` (n,) are optional. All files must have descriptors of one
-    width, and either all uint8 or all floats.
+    and width. `scales`, `strengths` and `orientations` (n,) are optional, and mean what they do in
+    `Features`. All files must have descriptors of one width, and either all uint8 or all floats.
 
     Parameters
     ----------

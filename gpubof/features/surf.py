@@ -1,6 +1,6 @@
 from gpubof.core import checks
 from gpubof.core.records import Features, Images
-from gpubof.features.keypoints import KeypointExtractor, as_features
+from gpubof.features.keypoints import KeypointExtractor
 from gpubof.ops.surf import surf_keypoints
 from gpubof.ops.surf.filters import DIMENSIONS, UNIT, ZERO
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
@@ -16,7 +16,7 @@ class SURF(KeypointExtractor):
         wavelet. 256 are the four sums in 8 × 8 regions.
     upright : bool, default=True
         If false, each point is described along its dominant gradient, and so matches across
-        rotation. Upright points classify better.
+        rotation. `Features.orientations` then has its angle. Upright points classify better.
     max_points : int or None, default=500
         Each image keeps this many of its strongest points, the strongest first. None keeps all.
 
@@ -57,4 +57,4 @@ class SURF(KeypointExtractor):
         self.check()
         settings = int(self.dimensions), bool(self.upright), self.max_points
         points = surf_keypoints(images.pixels, images.sizes, *settings, context.backend)
-        return as_features(points, images, UNIT, ZERO)
+        return self._as_features(points, images, UNIT, ZERO)

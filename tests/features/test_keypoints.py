@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from keypoint_support import agreement, blob, extract, points_of
+from keypoint_support import agreement, blob, extract, points_of, warp
 from scipy.spatial.distance import cdist
 from support import texture
 
@@ -33,6 +33,8 @@ def assert_alike(actual, expected):
             twins = distances.argmin(1)
             gaps = (one.descriptors[twins].int() - other.descriptors).abs().amax(1)
             strong = torch.isclose(one.strengths[twins], other.strengths, rtol=1e-3, atol=1e-3)
+            if other.orientations is not None:
+                strong &= (one.orientations[twins] - other.orientations).cos() > 0.9999
             same += ((gaps <= 1) & strong & torch.from_numpy(distances.min(1) < 1e-3)).tolist()
     assert len(same) > 100 and np.mean(same) >= 0.995
 
@@ -131,6 +133,34 @@ class TestEveryExtractor:
         assert matched(kind(upright=False, max_points=None)) > (0.9 if degrees == 90 else 0.4)
         if degrees >= 90:
             assert matched(kind(max_points=None)) < 0.1
+
+    @pytest.mark.parametrize(
+        "degrees", [35, *(pytest.param(d, marks=pytest.mark.slow) for d in (90, -110))]
+    )
+    def test_turning_a_picture_turns_the_orientations(self, kind, degrees, device, backend):
+        image = texture(120, 120)
+        turned, move = warp(image, degrees, 1)
+        found = extract(kind(upright=False), [image, turned], device, backend)
+        before, after = found.to("cpu").split()
+        places = cdist(move(before.positions.numpy()), after.positions)
+        twins = places.argmin(1)
+        same = (places.min(1) < 1.5) & (
+            (after.scales[twins] / before.scales - 1).abs() < 0.1
+        ).numpy()
+        turns = np.degrees((after.orientations[twins] - before.orientations).numpy()[same])
+        errors = (turns - degrees + 180) % 360 - 180
+        assert len(errors) >= 20 and np.median(np.abs(errors)) < 8 and abs(np.median(errors)) < 3
+
+    def test_an_orientation_points_up_the_slope(self, kind, device, backend):
+        y, x = np.mgrid[-30:31, -30:31]
+        angles = [0.0, 1.0, -2.0, 2.8]
+        bump = 10 * np.exp(-(x**2 + y**2) / 12)  # faint, so that the slope decides
+        slopes = [(120 + bump + 2.4 * (x * np.cos(a) + y * np.sin(a))).round() for a in angles]
+        images = [slope.astype(np.uint8) for slope in slopes]
+        found = extract(kind(upright=False, max_points=1), images, device, backend)
+        assert found.orientations.dtype == torch.float32
+        np.testing.assert_allclose(found.orientations.cpu(), angles, atol=0.15)
+        assert extract(kind(), images[:1], device, backend).orientations is None
 
     @pytest.mark.parametrize(
         "setting", [{"upright": "yes"}, {"max_points": 0}, {"max_points": 2.5}], ids=str

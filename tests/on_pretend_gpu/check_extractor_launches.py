@@ -48,6 +48,21 @@ def test_keypoints_of_many_sizes_share_their_launches(kind, upright, monkeypatch
         alone, own = counted(extractor, [IMAGES[index]])[0], together.part(slice(index, index + 1))
         for name in ("positions", "scales", "strengths", "descriptors"):
             assert torch.equal(getattr(own, name), getattr(alone, name)), name
+        assert upright or torch.allclose(own.orientations, alone.orientations, atol=1e-6)
+
+
+def test_mirroring_takes_the_same_launches_for_any_batch():
+    launches = set()
+    for greys in (IMAGES[:2], IMAGES):
+        batch = Images.of(greys, [np.dstack([one, one // 2, 255 - one]) for one in greys])
+        on_gpu = batch.to("cuda")
+        with counting() as counts:
+            mirrored = on_gpu.mirrored()
+        launches.add(counts.total.launches)
+        assert not counts.total.syncs
+        assert torch.equal(mirrored.pixels.cpu(), batch.mirrored().pixels)
+        assert torch.equal(mirrored.colour.cpu(), batch.mirrored().colour)
+    assert len(launches) == 1
 
 
 def test_a_stack_on_a_gpu_is_bounded():

@@ -14,27 +14,30 @@ from gpubof.ops.sift.grid import ARCTANGENT
 from gpubof.runtime.threads import thread_map
 
 TINY = 1e-20
+# One image's descriptors, its rows of x, y, radius and strength, and its points' directions.
+Found = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def by_images(
-    find: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    find: Callable[[np.ndarray], Found],
     pixels: torch.Tensor,
     sizes: np.ndarray,
     smallest_side: int,
     dimensions: int,
 ) -> Keypoints:
-    """Run `find` on threads. It gives descriptors, and rows of x, y, radius, strength."""
+    """Run `find` on threads, for each image that is large enough to have points."""
     flat, starts, shapes = as_array(pixels), starts_of(sizes.prod(1)), sizes.tolist()
 
-    def work(image: int) -> tuple[np.ndarray, np.ndarray]:
+    def work(image: int) -> Found:
         if min(shapes[image]) < smallest_side:
-            return np.empty((0, dimensions), np.uint8), np.empty((0, 4), np.float32)
+            none = np.empty((0, 4), np.float32)
+            return np.empty((0, dimensions), np.uint8), none, none[:, 0]
         return find(flat[starts[image] : starts[image + 1]].reshape(shapes[image]))
 
-    descriptors, points = zip(*thread_map(work, range(len(sizes))), strict=True)
+    descriptors, points, directions = zip(*thread_map(work, range(len(sizes))), strict=True)
     owners = np.repeat(np.arange(len(sizes)), [len(part) for part in points])
-    table = np.concatenate(points)
-    columns = np.concatenate(descriptors), table[:, :2], table[:, 2], table[:, 3], owners
+    table, angles = np.concatenate(points), np.concatenate(directions)
+    columns = np.concatenate(descriptors), table[:, :2], table[:, 2], table[:, 3], angles, owners
     return Keypoints(*(torch.from_numpy(np.ascontiguousarray(column)) for column in columns))
 
 

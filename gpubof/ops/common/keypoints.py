@@ -23,6 +23,7 @@ class Keypoints(NamedTuple):
     positions: torch.Tensor  # (n, 2) float32: x, y
     scales: torch.Tensor  # (n,) float32: half the side of the square described
     strengths: torch.Tensor  # (n,) float32: the detector's response, for grey values of 0..255
+    directions: torch.Tensor  # (n,) float32: radians from x towards y, or 0 if upright
     owners: torch.Tensor  # (n,) int64: the image of each point
 
 
@@ -68,7 +69,8 @@ def by_stacks(
     """
     device, starts = pixels.device, starts_of(sizes.prod(1))
     none = pixels.new_empty(0, dtype=torch.float32)
-    parts = [Keypoints(none.byte().view(0, dimensions), none.view(0, 2), none, none, none.long())]
+    descriptors, positions = none.byte().view(0, dimensions), none.view(0, 2)
+    parts = [Keypoints(descriptors, positions, none, none, none, none.long())]
     usable = np.flatnonzero(sizes.min(1) >= smallest_side)
     # The margins count half, since they hold no responses and so need much less memory.
     for group in group_by_size(sizes[usable] + margin, device):
@@ -80,7 +82,7 @@ def by_stacks(
     return Keypoints(*(column[order] for column in points))
 
 
-def in_blocks(describe: Callable[..., torch.Tensor], *columns: torch.Tensor) -> torch.Tensor:
-    """`describe(*columns)`, a bounded number of points at a time."""
+def in_blocks(compute: Callable[..., torch.Tensor], *columns: torch.Tensor) -> torch.Tensor:
+    """`compute(*columns)`, a bounded number of points at a time."""
     blocks = slices(len(columns[0]), _BLOCK_POINTS.on(columns[0].device)) or [slice(0)]
-    return torch.cat([describe(*(column[block] for column in columns)) for block in blocks])
+    return torch.cat([compute(*(column[block] for column in columns)) for block in blocks])

@@ -10,6 +10,7 @@ import torch
 from gpubof.core.ragged import starts_of
 from gpubof.ops.common.cpu_keypoints import (
     TINY,
+    Found,
     angle_in_eighths,
     by_images,
     strongest_rows,
@@ -60,7 +61,7 @@ def find_and_describe(
     upright: bool,
     max_points: int | None,
 ) -> Keypoints:
-    def find(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def find(image: np.ndarray) -> Found:
         shapes, starts = _layout(image.shape, detector)
         pyramid = np.zeros(starts[-1] + LANES, np.float32)
         pyramid[: image.size] = image.ravel()
@@ -68,8 +69,9 @@ def find_and_describe(
         count = _detect(pyramid, starts, shapes, detector.filters, detector.threshold, peaks)
         points = strongest_rows(peaks[:count], max_points)
         descriptors = np.empty((len(points), WIDTH), np.uint8)
-        _describe(pyramid, starts, shapes, upright, points, descriptors)
-        return descriptors, points
+        directions = np.empty(len(points), np.float32)
+        _describe(pyramid, starts, shapes, upright, points, descriptors, directions)
+        return descriptors, points, directions
 
     return by_images(find, pixels, sizes, 2 * BORDER + 1, WIDTH)
 
@@ -292,8 +294,9 @@ def _root_sift(patch: Any, bins: Any, votes: Any, sums: Any, descriptor: Any) ->
 
 @kernel
 def _describe(
-    pyramid: Any, starts: Any, shapes: Any, upright: bool, points: Any, descriptors: Any
-) -> None:
+    pyramid: Any, starts: Any, shapes: Any, upright: bool,
+    points: Any, descriptors: Any, directions: Any,
+) -> None:  # fmt: skip
     """Also changes each point's x, y and level to x, y and radius in the image."""
     patch = np.empty(_PITCH * _PITCH, np.float32)
     integers, floats = np.empty(_AREA, np.int32), np.empty(2 * _AREA, np.float32)
@@ -307,6 +310,7 @@ def _describe(
                 direction = _dominant_direction(patch, integers, floats, sums)
             _sample_patch(level, height, width, x, y, direction, integers, floats, patch)
         _root_sift(patch, integers, floats, sums, descriptors[point])
+        directions[point] = direction
         across, down = shapes[0, 1] / width, shapes[0, 0] / height
         points[point, 0], points[point, 1] = (x + 0.5) * across - 0.5, (y + 0.5) * down - 0.5
         points[point, 2] = RADIUS * (across + down) / 2

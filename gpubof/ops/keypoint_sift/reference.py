@@ -75,12 +75,16 @@ def _find(
     owners, centres, extent = owners[kept], centres[kept], extent[kept]
     strides = upload(padded[:, 2], device)[levels[kept]]
     factors = extents[0, owners].float() / extent
-    describe = partial(_describe, pyramid.flat, upright)
+    place = indices[kept], strides, extent, centres
+    directions = strengths.new_zeros(len(kept))
+    if not upright:
+        directions = in_blocks(partial(_dominant_directions, pyramid.flat), directions, *place)
     return Keypoints(
-        in_blocks(describe, indices[kept], strides, extent, centres),
+        in_blocks(partial(_describe, pyramid.flat), directions, *place),
         ((centres.float() + 0.5) * factors - 0.5).flip(1),
         RADIUS * factors.mean(1),
         strengths[kept],
+        directions,
         owners,
     )
 
@@ -146,11 +150,9 @@ def _write_peaks(level: torch.Tensor, detector: Detector, peaks: torch.Tensor) -
         peaks[:, rows.start + BORDER : rows.stop + BORDER, BORDER:-BORDER] = inner
 
 
-def _describe(pyramid: torch.Tensor, upright: bool, *place: torch.Tensor) -> torch.Tensor:
-    device, count = pyramid.device, len(place[0])
-    patches = _patches(pyramid, pyramid.new_zeros(count), *place)
-    if not upright:
-        patches = _patches(pyramid, _dominant_directions(patches), *place)
+def _describe(pyramid: torch.Tensor, *frame: torch.Tensor) -> torch.Tensor:
+    patches = _patches(pyramid, *frame)
+    device, count = pyramid.device, len(patches)
     dx = patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]
     dy = patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]
     magnitudes, lower, upper, share = _between_bins(dx, dy, ANGLES)
@@ -201,7 +203,8 @@ def _between_bins(dx: torch.Tensor, dy: torch.Tensor, bins: int) -> tuple[torch.
     return dx.hypot(dy), lower.long() % bins, (lower.long() + 1) % bins, position - lower
 
 
-def _dominant_directions(patches: torch.Tensor) -> torch.Tensor:
+def _dominant_directions(pyramid: torch.Tensor, *upright_frame: torch.Tensor) -> torch.Tensor:
+    patches = _patches(pyramid, *upright_frame)
     across, down = patches[:, :, 2:] - patches[:, :, :-2], patches[:, 2:] - patches[:, :-2]
     dx = across[:, :-2] + 2 * across[:, 1:-1] + across[:, 2:]
     dy = down[:, :, :-2] + 2 * down[:, :, 1:-1] + down[:, :, 2:]

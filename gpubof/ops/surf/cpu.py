@@ -8,6 +8,7 @@ import torch
 
 from gpubof.ops.common.cpu_keypoints import (
     TINY,
+    Found,
     angle_in_eighths,
     by_images,
     strongest_rows,
@@ -56,17 +57,17 @@ def find_and_describe(
 ) -> Keypoints:
     pattern = descriptor_pattern(dimensions)
 
-    def find(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def find(image: np.ndarray) -> Found:
         height, width = image.shape
         integral = _integrate(image)
         peaks = np.empty((image.size // 3, 4), np.float32)  # no two of an octave are neighbours
         points = strongest_rows(peaks[: _detect(integral, height, width, peaks)], max_points)
         descriptors = np.empty((len(points), dimensions), np.uint8)
-        _describe(
-            integral, height, width, upright, *ORIENTATION_PATTERN, *pattern, points, descriptors
-        )
+        angles = np.zeros(len(points), np.float32)
+        patterns = *ORIENTATION_PATTERN, *pattern
+        _describe(integral, height, width, upright, *patterns, points, descriptors, angles)
         points[:, 2] *= RADIUS
-        return descriptors, points
+        return descriptors, points, angles
 
     return by_images(find, pixels, sizes, SMALLEST_SIDE, dimensions)
 
@@ -265,7 +266,7 @@ def _add(sums: Any, at: int, half: int, values: Any) -> None:
 @kernel
 def _describe(
     integral: Any, height: int, width: int, upright: bool, disc_x: Any, disc_y: Any,
-    disc_weights: Any, xs: Any, ys: Any, weights: Any, points: Any, descriptors: Any,
+    disc_weights: Any, xs: Any, ys: Any, weights: Any, points: Any, descriptors: Any, angles: Any,
 ) -> None:  # fmt: skip
     dimensions, regions = descriptors.shape[1], xs.shape[1]
     half = dimensions // 2
@@ -277,6 +278,7 @@ def _describe(
         if not upright:
             _wavelets(integral, height, width, point, cos, sin, disc_x, disc_y, 2.0, dx, dy)
             cos, sin = _direction(dx, dy, disc_weights, bins, directions)
+            angles[index] = math.atan2(sin, cos)
         _wavelets(integral, height, width, point, cos, sin, xs, ys, 1.0, dx, dy)
         sums[:] = 0
         for at in range(0, xs.size, LANES):

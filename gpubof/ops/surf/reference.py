@@ -50,9 +50,13 @@ def _find(
     owners, points, strengths = _detect(integral, sizes.max(0), extents)
     kept = best_of_each(strengths, owners, max_points)
     owners, points = owners[kept], points[kept]
-    describe = partial(_describe, integral, dimensions, upright)
-    descriptors = in_blocks(describe, owners, extents[owners], points)
-    return Keypoints(descriptors, points[:, :2], RADIUS * points[:, 2], strengths[kept], owners)
+    columns, angles = [owners, extents[owners], points], points.new_zeros(len(points))
+    if not upright:
+        columns.append(axes := in_blocks(partial(_directions, integral), *columns))
+        angles = axes[:, 1].atan2(axes[:, 0])
+    descriptors = in_blocks(partial(_describe, integral, dimensions), *columns)
+    radii = RADIUS * points[:, 2]
+    return Keypoints(descriptors, points[:, :2], radii, strengths[kept], angles, owners)
 
 
 def _filter(integral: torch.Tensor, down: Taps, across: Taps, step: int) -> torch.Tensor:
@@ -168,17 +172,18 @@ def _directions(
 def _describe(
     integral: torch.Tensor,
     dimensions: int,
-    upright: bool,
     owners: torch.Tensor,
     extents: torch.Tensor,
     points: torch.Tensor,
+    axes: torch.Tensor | None = None,
 ) -> torch.Tensor:
+    """`axes` are the unit vectors that the points are described along. None means upright."""
     pattern, place = descriptor_pattern(dimensions), (owners, extents, points)
     x, y, weights = (upload(plane.ravel(), integral.device) for plane in pattern)
-    if upright:
+    if axes is None:
         dx, dy = _wavelets(integral, *place, x, y, 1.0)
     else:
-        cos, sin = _directions(integral, *place).split(1, 1)
+        cos, sin = axes.split(1, 1)
         dx, dy = _wavelets(integral, *place, cos * x - sin * y, sin * x + cos * y, 1.0)
         dx, dy = cos * dx + sin * dy, cos * dy - sin * dx
     dx, dy = ((d * weights).view(len(points), *pattern.x.shape) for d in (dx, dy))
