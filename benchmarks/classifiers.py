@@ -20,8 +20,8 @@ from sklearn.naive_bayes import MultinomialNB
 
 from gpubof import SVM, BagOfFeatures, Histogram, Images, NaiveBayes, Vocabulary
 from gpubof.classify import kernels
-from gpubof.classify.base import as_decisions
 from gpubof.classify.blocks import all_pair_sums
+from gpubof.classify.predictions import as_decisions
 from gpubof.runtime.threads import allowed_cores
 
 CLASSES = 20  # for the primal solvers

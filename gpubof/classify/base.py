@@ -1,32 +1,25 @@
-"""What every classifier shares: its contract with the pipeline, and scikit-learn's methods."""
+"""What every classifier shares: its contract with the pipeline, and how it is fitted."""
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
-from gpubof.classify.average_precision import mean_average_precision
-from gpubof.classify.blocks import rows_in_block
-from gpubof.classify.calibration import HeldOut, fit_temperature, to_probabilities
+from gpubof.classify.calibration import HeldOut, fit_temperature
+from gpubof.classify.channels import ChannelPart, check_channels, joined, joint_kind
 from gpubof.classify.folds import FOLDS, calibration_folds
-from gpubof.classify.labels import as_labels, encode_labels, label_matrix
+from gpubof.classify.labels import encode_labels
+from gpubof.classify.predictions import Predictions
 from gpubof.core.arrays import as_descriptors, as_tensor
 from gpubof.core.errors import ResultWarning, UserError
-from gpubof.core.labels import best_labels
 from gpubof.core.ragged import upload
 from gpubof.core.stage import Stage, check_is_fitted, clone
 from gpubof.encoding.base import VectorKind
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
-from gpubof.runtime.devices import gather, is_out_of_memory
-from gpubof.runtime.threads import thread_map
-
-
-def as_decisions(scores: np.ndarray) -> np.ndarray:
-    """scikit-learn's convention: two classes have one score, positive for the second."""
-    return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
+from gpubof.runtime.devices import gather
 
 
 def _count_of(labels: Any) -> int:
@@ -42,10 +35,13 @@ def _as_vectors(values: Any) -> torch.Tensor:
     return values if plain else as_descriptors("vectors", values)
 
 
-class Classifier(Stage):
+class Classifier(Predictions, Stage):
     """Learns from unnormalised vectors, and normalises them as it needs.
 
     A new classifier writes `learn` and `scores`. The rest makes it a scikit-learn classifier.
+    If a model has several channels, those two methods get one vector for each image, in which every
+    channel is already normalised as its encoder suggests, and scaled by the root of its share of
+    the weights.
 
     Attributes
     ----------
@@ -63,6 +59,8 @@ class Classifier(Stage):
         What `predict_proba` divides the scores by.
     n_features_in_ : int
         The vectors' length, D.
+    channel_parts_ : list of dict or None
+        Each channel's length, kind and weight, if there are several.
 
     Examples
     --------
@@ -79,13 +77,14 @@ class Classifier(Stage):
     """
 
     takes_multi_label: ClassVar[bool] = False
-    calibrates: ClassVar[bool] = True
 
-    classes_: np.ndarray
     n_features_in_: int
-    # Older model files hold neither of these.
-    multi_label_: bool = False
-    calibrated_temperature_: float | None = None
+    channel_parts_: list[dict[str, Any]] | None = None
+
+    @property
+    def _channels(self) -> list[ChannelPart]:
+        """The channels if there are several, and otherwise nothing."""
+        return [ChannelPart.restored(values) for values in self.channel_parts_ or ()]
 
     def check_labels(self, label_indices: np.ndarray) -> None:
         """Refuse, before any work, a multi-label problem that this classifier cannot learn.
@@ -106,6 +105,8 @@ class Classifier(Stage):
         temperature = self.calibrated_temperature_
         if temperature is not None and not 0 < temperature < math.inf:
             raise ValueError(f"{type(self).__name__}.calibrated_temperature_ is {temperature}")
+        if self.channel_parts_ is not None:
+            check_channels(self._channels, self.n_features_in_)
 
     def check_problem(
         self, kind: VectorKind, count: int, length: int, device: torch.device
@@ -169,6 +170,27 @@ class Classifier(Stage):
         """
         raise NotImplementedError
 
+    def apply(self, vectors: torch.Tensor, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
+        """The `scores` of vectors as the encoders give them. The pipeline calls this.
+
+        Parameters
+        ----------
+        vectors : torch.Tensor
+            float32 of shape (n, D), on any device, with the channels end to end.
+        context : Context, optional
+            The run's backend.
+
+        Returns
+        -------
+        torch.Tensor
+            (n, classes), on the device of what was learnt.
+        """
+        return self.scores(self._as_learnt(self.to_device(vectors)), context)
+
+    def _as_learnt(self, vectors: torch.Tensor) -> torch.Tensor:
+        """The vectors as `learn` and `scores` take them."""
+        return joined(vectors, self._channels) if self.channel_parts_ else vectors
+
     def terms(
         self, vectors: torch.Tensor, label_index: int
     ) -> tuple[torch.Tensor, torch.Tensor] | None:
@@ -196,6 +218,7 @@ class Classifier(Stage):
         labels: Any,
         context: Context = DEFAULT_CONTEXT,
         kind: VectorKind | None = None,
+        channels: Sequence[ChannelPart] | None = None,
     ) -> Self:
         """Learn from labelled vectors, on the device where they are.
 
@@ -211,18 +234,23 @@ class Classifier(Stage):
         kind : VectorKind, optional
             By default, vectors without negative entries count as histograms, and others as suited
             to L2 normalisation.
+        channels : sequence of ChannelPart, optional
+            The length, kind and weight of each channel, if a vector is several channels' vectors
+            end to end. They take the place of `kind`.
 
         Returns
         -------
         self
         """
         vectors = _as_vectors(vectors)
-        if kind is None:
+        if channels:
+            kind = joint_kind(channels)
+        elif kind is None:
             signed = len(vectors) and vectors.min() < 0
             kind = VectorKind("l2", non_negative=False) if signed else VectorKind()
-        label_indices = self._begin(labels, len(vectors), vectors.shape[1], vectors.device, kind)
-        self.learn(vectors, label_indices, kind, context)
-        self._calibrate_by_refitting(vectors, label_indices, kind, context)
+        count, length = vectors.shape
+        label_indices = self._begin(labels, count, length, vectors.device, kind, channels)
+        self._learn_calibrated(self._as_learnt(vectors), label_indices, kind, context)
         return self
 
     def fit_batches(
@@ -233,19 +261,42 @@ class Classifier(Stage):
         device: torch.device,
         context: Context,
         kind: VectorKind,
+        channels: Sequence[ChannelPart] | None = None,
     ) -> Self:
         """As `fit`, from batches of vectors of `length` entries that arrive once, in order.
 
         The pipeline calls this. A problem that is refused is refused before any batch is read.
         """
-        self.check()
-        count = _count_of(labels)
-        self.check_labels(encode_labels(labels, count)[1])
-        self.check_problem(kind, count, length, device)
-        return self.fit(gather(batches, count, length, device), labels, context, kind)
+        kind, count = joint_kind(channels) if channels else kind, _count_of(labels)
+        label_indices = self._begin(labels, count, length, device, kind, channels)
+        self._learn_stream(batches, label_indices, kind, context)
+        return self
+
+    def _learn_stream(
+        self,
+        batches: Iterable[torch.Tensor],
+        label_indices: torch.Tensor,
+        kind: VectorKind,
+        context: Context,
+    ) -> None:
+        shape, device = (len(label_indices), self.n_features_in_), label_indices.device
+        vectors = _as_vectors(gather(map(self._as_learnt, batches), *shape, device))
+        self._learn_calibrated(vectors, label_indices, kind, context)
+
+    def _learn_calibrated(
+        self, vectors: torch.Tensor, label_indices: torch.Tensor, kind: VectorKind, context: Context
+    ) -> None:
+        self.learn(vectors, label_indices, kind, context)
+        self._calibrate_by_refitting(vectors, label_indices, kind, context)
 
     def _begin(
-        self, labels: Any, count: int, length: int, device: torch.device, kind: VectorKind
+        self,
+        labels: Any,
+        count: int,
+        length: int,
+        device: torch.device,
+        kind: VectorKind,
+        channels: Sequence[ChannelPart] | None,
     ) -> torch.Tensor:
         """Check the settings and the problem, forget the last one, and give the label indices."""
         self.check()
@@ -253,6 +304,10 @@ class Classifier(Stage):
         classes, label_indices = encode_labels(labels, count)
         self.check_labels(label_indices)
         self.classes_, self.multi_label_ = classes, label_indices.ndim == 2
+        if channels:
+            check_channels(channels, length)
+            if len(channels) > 1:
+                self.channel_parts_ = [part.stored() for part in channels]
         self.check_problem(kind, count, length, device)
         self.n_features_in_ = length
         return upload(label_indices, device)
@@ -287,105 +342,8 @@ class Classifier(Stage):
                 f"{type(self).__name__} will give no probabilities, since it failed on a fold of "
                 f"its training vectors: {error!r}",
                 ResultWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-
-    def decision_function(self, vectors: Any) -> np.ndarray:
-        """Score every class.
-
-        Parameters
-        ----------
-        vectors : array-like or torch.Tensor
-            (n, D) finite numbers.
-
-        Returns
-        -------
-        numpy.ndarray
-            (n, classes), or for a choice between two classes (n,) and positive for the second.
-        """
-        return self.decisions_from(self._checked_scores(vectors))
-
-    def predict(self, vectors: Any) -> np.ndarray:
-        """Give each vector the label with the highest score, or if multi-label, all above 0.
-
-        Parameters
-        ----------
-        vectors : array-like or torch.Tensor
-            (n, D) finite numbers.
-
-        Returns
-        -------
-        numpy.ndarray
-            (n,) members of `classes_`, or if multi-label an (n, classes) matrix of 0 and 1.
-        """
-        return self.predict_from(self._checked_scores(vectors))
-
-    def predict_proba(self, vectors: Any) -> np.ndarray:
-        """Give each class a probability, which was calibrated on folds of the training set.
-
-        Parameters
-        ----------
-        vectors : array-like or torch.Tensor
-            (n, D) finite numbers.
-
-        Returns
-        -------
-        numpy.ndarray
-            (n, classes). A row sums to 1, and its largest is the predicted class. If multi-label,
-            each class has a probability of its own, which is above ½ where it is predicted.
-        """
-        return self.probabilities(self._checked_scores(vectors))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`, or if multi-label the mean average precision.
-
-        Parameters
-        ----------
-        X : array-like or torch.Tensor
-            (n, D) finite vectors.
-        y : array-like
-            The true labels, in any form that `fit` takes.
-        sample_weight : array-like, optional
-            (n,) weights of the vectors. By default they are equal.
-
-        Returns
-        -------
-        float
-            A fraction from 0 to 1.
-        """
-        return self.score_from(self._checked_scores(X), y, sample_weight)
-
-    def decisions_from(self, scores: Any) -> np.ndarray:
-        """What `decision_function` gives, from (n, classes) `scores` on the host."""
-        return np.asarray(scores) if self.multi_label_ else as_decisions(np.asarray(scores))
-
-    def predict_from(self, scores: Any) -> np.ndarray:
-        """What `predict` gives, from (n, classes) `scores` on the host."""
-        if self.multi_label_:
-            return (np.asarray(scores) > 0).astype(np.int64)
-        return best_labels(np.asarray(scores), self.classes_)[0]
-
-    def probabilities(self, scores: Any) -> np.ndarray:
-        """What `predict_proba` gives, from (n, classes) `scores` on the host."""
-        return to_probabilities(np.asarray(scores), self.require_calibration(), self.multi_label_)
-
-    def require_calibration(self) -> float:
-        """The temperature. A model without one is refused, so call this before any long work."""
-        if self.calibrated_temperature_ is None:
-            remedy = "refit it" if self.calibrates else "set calibrates = True and refit it"
-            raise UserError(
-                f"this {type(self).__name__} was fitted without calibration, so it has scores "
-                f"but no probabilities: {remedy}"
-            )
-        return self.calibrated_temperature_
-
-    def score_from(self, scores: Any, labels: Any, sample_weight: Any = None) -> float:
-        """What `score` gives, from (n, classes) `scores` on the host."""
-        if self.multi_label_:
-            truth = label_matrix(labels, self.classes_, len(scores))
-            return mean_average_precision(truth, scores, sample_weight)
-        correct = self.predict_from(scores) == as_labels(labels, len(scores))
-        return float(np.average(correct, weights=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags  # scikit-learn takes a second to import
@@ -414,112 +372,4 @@ class Classifier(Stage):
         return vectors.to(next(learnt, vectors).device)
 
     def _all_scores(self, vectors: torch.Tensor, device: torch.device) -> torch.Tensor:
-        return self.scores(vectors.to(device), DEFAULT_CONTEXT).cpu()
-
-
-class StreamingClassifier(Classifier):
-    """Writes `learn_batches` in place of `learn`, and so never needs all raw vectors at once.
-
-    It also writes `_scores` in place of `scores`, which gives it fewer vectors at a time if a GPU
-    runs out of memory.
-    """
-
-    refuses_negative_: bool
-
-    def learn_batches(
-        self,
-        batches: Iterable[torch.Tensor],
-        label_indices: torch.Tensor,
-        kind: VectorKind,
-        context: Context,
-    ) -> None:
-        """Fit to vectors that arrive once, in order, on the device of their label indices."""
-        raise NotImplementedError
-
-    def needs_non_negative(self, kind: VectorKind) -> bool:
-        """Whether, having learnt from this kind of vector, a negative entry means nothing."""
-        return False
-
-    def _scores(self, vectors: torch.Tensor, context: Context) -> torch.Tensor:
-        raise NotImplementedError
-
-    def scores(self, vectors: torch.Tensor, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
-        self._require_length(vectors)  # the kernels check no index
-        try:
-            return self._scores(vectors, context)
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-        # The failed attempt's tensors are freed only once the handler has ended.
-        if len(vectors) <= 1:
-            raise self._out_of_memory("score a single vector", vectors.device)
-        return torch.cat([self.scores(half, context) for half in vectors.chunk(2)])
-
-    def _out_of_memory(self, task: str, device: torch.device) -> UserError:
-        return UserError(
-            f"{device} has too little free memory for {self!r} to {task}. Free some, or use "
-            "device=cpu, or train on fewer images or words."
-        )
-
-    def learn(
-        self, vectors: torch.Tensor, label_indices: torch.Tensor, kind: VectorKind, context: Context
-    ) -> None:
-        self._learn_checked([vectors], label_indices, kind, context)
-
-    def fit_batches(
-        self,
-        batches: Iterable[torch.Tensor],
-        labels: Any,
-        length: int,
-        device: torch.device,
-        context: Context,
-        kind: VectorKind,
-    ) -> Self:
-        label_indices = self._begin(labels, _count_of(labels), length, device, kind)
-        self._learn_checked(batches, label_indices, kind, context)
-        return self
-
-    def _learn_checked(
-        self,
-        batches: Iterable[torch.Tensor],
-        label_indices: torch.Tensor,
-        kind: VectorKind,
-        context: Context,
-    ) -> None:
-        self.refuses_negative_ = self.needs_non_negative(kind)
-        count = len(label_indices)
-        try:
-            self.learn_batches(self._counted(batches, count), label_indices, kind, context)
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-            raise self._out_of_memory(f"learn {count:,} vectors", label_indices.device) from None
-
-    def _counted(self, batches: Iterable[torch.Tensor], count: int) -> Iterator[torch.Tensor]:
-        seen = 0
-        for batch in batches:
-            seen += len(batch)
-            if seen > count or batch.shape[1:] != (self.n_features_in_,):
-                break
-            yield self._checked_signs(batch)
-        else:
-            if seen == count:
-                return
-        raise UserError(f"{count} labels need {count} vectors of length {self.n_features_in_}")
-
-    def _all_scores(self, vectors: torch.Tensor, device: torch.device) -> torch.Tensor:
-        def score(part: torch.Tensor) -> torch.Tensor:
-            return self.scores(self._checked_signs(part.to(device))).cpu()
-
-        parts = vectors.split(rows_in_block(vectors.shape[1], device))
-        return torch.cat(
-            thread_map(score, parts) if device.type == "cpu" else list(map(score, parts))
-        )
-
-    def _checked_signs(self, vectors: torch.Tensor) -> torch.Tensor:
-        if self.refuses_negative_ and len(vectors) and (least := float(vectors.min())) < 0:
-            raise UserError(
-                f"{self!r} was set up for vectors without negative entries, but got {least:g}. "
-                "An encoder of signed vectors must say so: kind = VectorKind(non_negative=False)."
-            )
-        return vectors
+        return self.apply(vectors).cpu()

@@ -70,11 +70,14 @@ class KernelSpec:
     def blocks(
         self, batches: Iterable[torch.Tensor], backend: str, paired: bool = True
     ) -> Iterator[Block]:
-        for vectors in regroup(batches, paired):
-            block = self.block(vectors, backend)
-            if not block.own_sums(PRODUCT).isfinite().all():
-                raise UserError(NOT_FINITE)
-            yield block
+        return (finite(self.block(vectors, backend)) for vectors in regroup(batches, paired))
+
+
+def finite(block: Block) -> Block:
+    """The block of training vectors, unless it must be refused."""
+    if not block.own_sums(PRODUCT).isfinite().all():
+        raise UserError(NOT_FINITE)
+    return block
 
 
 def spans_of(sizes: Sequence[int]) -> list[slice]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpubof.classify.calibration import HeldOut
 from gpubof.classify.costs import COSTS, best_cost, merit
-from gpubof.classify.folds import FOLDS, calibration_folds, folds_of
+from gpubof.classify.folds import calibration_folds, folds_of
 from gpubof.classify.labels import membership
 from gpubof.ops.smo import TOLERANCE, optimise_dual
 from gpubof.runtime.threads import thread_map
@@ -62,14 +62,23 @@ class DualSolver:
     def choose_cost(self, seed: int) -> float:
         """The C whose SVMs do best on held-out points."""
         folds = folds_of(self._targets, seed)
-        scores = {C: np.empty(self._signs.T.shape) for C in COSTS}
-        for fold in range(FOLDS):
-            points = np.flatnonzero(folds == fold)
-            svms = self._machines(points)
-            for C in COSTS if len(points) else ():
-                scores[C][points] = _scores(self._solve(svms, C), points)
-        scored = folds >= 0
+        scores, scored = self.out_of_fold(folds, COSTS), folds >= 0
         return best_cost({C: merit(self._targets[scored], scores[C][scored]) for C in COSTS})
+
+    def out_of_fold(
+        self, folds: np.ndarray, costs: Sequence[float], tolerance: float = TOLERANCE
+    ) -> dict[float, np.ndarray]:
+        """For each C, (n, classes) scores from SVMs that have not learnt from the point's fold.
+
+        A point whose fold is −1 is always learnt from, and has scores of 0.
+        """
+        scores = {C: np.zeros(self._signs.T.shape) for C in costs}
+        for fold in np.unique(folds[folds >= 0]):
+            points = np.flatnonzero(folds == fold)
+            svms = self._machines(points, tolerance)
+            for C in sorted(costs):  # each starts from the solution for the last
+                scores[C][points] = _scores(self._solve(svms, C), points)
+        return scores
 
     def held_out(self, C: float, trained: Sequence[BinarySVM], seed: int) -> HeldOut:
         """Out-of-fold scores. Where no point can be spared, those of the `trained` SVMs serve."""

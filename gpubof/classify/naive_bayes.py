@@ -5,12 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from gpubof.classify.base import StreamingClassifier
 from gpubof.classify.blocks import NOT_FINITE, KernelSpec, regroup
 from gpubof.classify.calibration import HeldOut
+from gpubof.classify.channels import columns_of, shares_of
 from gpubof.classify.folds import ENOUGH, calibration_folds
 from gpubof.classify.labels import membership
 from gpubof.classify.normalise import Normalisation
+from gpubof.classify.streaming import StreamingClassifier
 from gpubof.core import checks
 from gpubof.core.errors import UserError
 from gpubof.core.learnt import require_tensor
@@ -30,7 +31,8 @@ class NaiveBayes(StreamingClassifier):
     P(word | class) = (smoothing + its count in the class) / (smoothing·K + all counts in the class)
     for vectors of K entries, and a class's prior is its share of the training images.
     Vectors with negative entries are refused. In a multi-label problem each class is set against
-    the images without it, and its score is the log of its posterior odds.
+    the images without it, and its score is the log of its posterior odds. Several channels are
+    each a multinomial of their own, and an image's log-likelihood is the weighted mean of theirs.
 
     Parameters
     ----------
@@ -43,7 +45,8 @@ class NaiveBayes(StreamingClassifier):
     ----------
     weights_ : torch.Tensor
         (classes, K) values of log P(word | class), less their mean over the classes. If
-        multi-label, they are less log P(word | not the class).
+        multi-label, they are less log P(word | not the class). With several channels, each
+        channel's values are multiplied by its share of the weights.
     log_priors_ : torch.Tensor
         (classes,) values of log P(class), or if multi-label of its log odds.
 
@@ -138,8 +141,11 @@ class NaiveBayes(StreamingClassifier):
         counts = counts.view(rivals, -1, counts.shape[1])
         if self.class_weight == "balanced":
             counts, sizes = counts * (sizes.mean(0) / sizes), torch.ones_like(sizes)
-        counts = counts + self.smoothing
-        likelihoods = counts.div_(counts.sum(2, keepdim=True)).log_()
+        likelihoods, channels = counts + self.smoothing, self._channels
+        pieces = zip(columns_of(channels), shares_of(channels), strict=True) if channels else None
+        for columns, share in pieces or [(slice(None), 1.0)]:
+            words = likelihoods[..., columns]
+            words.div_(words.sum(2, keepdim=True)).log_().mul_(share)
         priors = (sizes / sizes.sum(0)).log()[..., 0]
         if self.multi_label_:
             return (likelihoods[0] - likelihoods[1]).float(), (priors[0] - priors[1]).float()

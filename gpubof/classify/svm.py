@@ -1,7 +1,7 @@
 """Support vector machines, one for each class against the rest."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,22 +9,24 @@ import numpy as np
 import torch
 
 from gpubof.classify import kernels, primal, support
-from gpubof.classify.base import StreamingClassifier
-from gpubof.classify.blocks import KernelSpec, all_pair_sums, weighted_sums
+from gpubof.classify.blocks import KernelSpec, all_pair_sums, finite, regroup, weighted_sums
+from gpubof.classify.channels import ChannelPart, columns_of, shares_of
 from gpubof.classify.costs import USUAL_COST
 from gpubof.classify.dual import DualSolver
-from gpubof.classify.normalise import NORMALISATIONS
+from gpubof.classify.normalise import NORMALISATIONS, Normalisation
 from gpubof.classify.scratch import require_room, spilled
+from gpubof.classify.streaming import StreamingClassifier
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, ResultWarning
 from gpubof.core.learnt import require_tensor
 from gpubof.core.ragged import upload
+from gpubof.core.stage import defaults_of
 from gpubof.encoding.base import VectorKind
 from gpubof.ops.gram.block import Block, padded_table
 from gpubof.ops.gram.dense import Dense
 from gpubof.ops.gram.reference import PRODUCT
 from gpubof.runtime.context import Context
-from gpubof.runtime.devices import require_memory
+from gpubof.runtime.devices import large_matrix, require_memory
 from gpubof.runtime.precision import full_precision
 
 MOST_DUAL = 20_000  # a count, not a share of memory, so that every machine chooses alike
@@ -44,6 +46,9 @@ class SVM(StreamingClassifier):
     intersection  Σ min(x, y)                 L1
     chi2          exp(−ρ·Σ(x − y)²/(x + y))   L1
     ============  ==========================  ===========================================
+
+    With several channels the kernel is Σ wᵢKᵢ / Σ wᵢ. Each channel is normalised by itself, and has
+    an automatic width of its own.
 
     Parameters
     ----------
@@ -86,6 +91,9 @@ class SVM(StreamingClassifier):
         the arrays `indptr`, `indices` and `data` of a CSR matrix.
     coefficients_ : torch.Tensor
         (support vectors, classes) dual coefficients, signed by label.
+    channel_svms_ : list of SVM
+        With several channels, one SVM without biases for each. The scores are the sum of theirs
+        and `biases_`, and they hold the normalisations, widths, weights and support vectors.
 
     References
     ----------
@@ -116,6 +124,7 @@ class SVM(StreamingClassifier):
     coefficients_: torch.Tensor
     own_sums_: torch.Tensor  # of the kernel's term, between each support vector and itself
     centre_: torch.Tensor  # the mean normalised vector, if it is so long that it is subtracted
+    channel_svms_: list[Any]
 
     def __init__(
         self,
@@ -171,7 +180,7 @@ class SVM(StreamingClassifier):
             return
         spec = kernels.spec_of(self.kernel, "none", kind.non_negative, self.a, self.b)
         vectors, gram = 4 * count * spec.normalisation.length(length), 4 * count**2
-        working = 2 * gram if self.kernel in kernels.DECAYING else gram
+        working = gram * (1 + (self.kernel in kernels.DECAYING) + bool(self.channel_parts_))
         if self.kernel != "linear" and device.type != "cpu":
             working = max(working, vectors)  # a GPU commits the support vectors' matrix at once
         what = f"The {self.kernel} SVM's Gram matrix and vectors for {count:,} images"
@@ -181,9 +190,15 @@ class SVM(StreamingClassifier):
 
     def check_learnt(self) -> None:
         super().check_learnt()
-        checks.choice("normalise_", self.normalise_, list(NORMALISATIONS))
-        classes, length, spec = len(self.classes_), self.n_features_in_, self._spec
+        classes, length = len(self.classes_), self.n_features_in_
         require_tensor("SVM.biases_", self.biases_, (classes,))
+        if self.channel_parts_:
+            found = [(s.kernel, len(s.classes_), s.n_features_in_) for s in self.channel_svms_]
+            if found != [(self.kernel, classes, part.length) for part in self._channels]:
+                raise ValueError("SVM.channel_svms_ do not suit its channels")
+            return
+        checks.choice("normalise_", self.normalise_, list(NORMALISATIONS))
+        spec = self._spec
         if spec.centre is not None:
             require_tensor("SVM.centre_", self.centre_, (length,))
         if self.kernel == "linear":
@@ -224,15 +239,17 @@ class SVM(StreamingClassifier):
         kind: VectorKind,
         context: Context,
     ) -> None:
-        suited = kind.normalisation if self.kernel in kernels.EUCLIDEAN else "l1"
-        self.normalise_ = suited if self.normalise == "auto" else self.normalise
-        self.non_negative_ = kind.non_negative
         self.solver_ = self.solver_for(len(label_indices))
-        blocks = self._spec.blocks(batches, context.backend, paired=self.solver_ == "dual")
-        if self.solver_ == "primal":
-            stopped, limit = self._learn_primal(blocks, label_indices, context), "max_primal_steps"
+        if self.channel_parts_:
+            self.channel_svms_ = [self._for_channel(part) for part in self._channels]
         else:
-            stopped, limit = self._learn_dual(list(blocks), label_indices, context), "max_steps"
+            self._choose_normalisation(kind)
+        if self.solver_ == "primal":
+            stopped, limit = self._learn_primal(batches, label_indices, context), "max_primal_steps"
+        else:
+            stopped, limit = self._learn_dual(batches, label_indices, context), "max_steps"
+        for svm in vars(self).get("channel_svms_", ()):
+            svm.biases_ = torch.zeros_like(self.biases_)
         if stopped:
             warnings.warn(
                 f"the SVM has not converged for {stopped} of {len(self.classes_)} classes: "
@@ -241,8 +258,30 @@ class SVM(StreamingClassifier):
                 stacklevel=2,
             )
 
+    def _choose_normalisation(self, kind: VectorKind) -> None:
+        suited = kind.normalisation if self.kernel in kernels.EUCLIDEAN else "l1"
+        self.normalise_ = suited if self.normalise == "auto" else self.normalise
+        self.non_negative_ = kind.non_negative
+
+    def _for_channel(self, part: ChannelPart) -> "SVM":
+        svm = SVM(**{name: getattr(self, name) for name in defaults_of(SVM)})
+        svm.classes_, svm.n_features_in_ = self.classes_, int(part.length)
+        svm._choose_normalisation(part.kind)
+        svm.refuses_negative_ = svm.needs_non_negative(part.kind)
+        return svm
+
+    @property
+    def _pieces(self) -> list[tuple["SVM", slice, float]]:
+        """Each channel's SVM, columns and share. With one channel, that SVM is this one."""
+        if not (channels := self._channels):
+            return [(self, slice(None), 1.0)]
+        return list(zip(self.channel_svms_, columns_of(channels), shares_of(channels), strict=True))
+
     @full_precision()
     def _scores(self, vectors: torch.Tensor, context: Context) -> torch.Tensor:
+        if self.channel_parts_:
+            scores = (svm._scores(vectors[:, columns], context) for svm, columns, _ in self._pieces)
+            return sum(scores, self.biases_)
         spec, backend = self._spec, context.backend
         block = spec.block(vectors, backend)
         if self.kernel == "linear":
@@ -262,20 +301,38 @@ class SVM(StreamingClassifier):
     ) -> tuple[torch.Tensor, torch.Tensor] | None:
         if self.kernel != "linear":
             return None
-        terms = self._spec.normalisation(vectors) * self.weights_[label_index]
-        return terms, self.biases_[label_index].expand(len(vectors))
+        terms = [
+            svm._spec.normalisation(vectors[:, columns]) * svm.weights_[label_index]
+            for svm, columns, _ in self._pieces
+        ]
+        return torch.cat(terms, 1), self.biases_[label_index].expand(len(vectors))
 
     @property
     def _spec(self) -> KernelSpec:
         spec = kernels.spec_of(self.kernel, self.normalise_, self.non_negative_, self.a, self.b)
         return replace(spec, centre=vars(self).get("centre_"))
 
+    def _joined_blocks(self, batches: Iterable[torch.Tensor], backend: str) -> Iterator[Block]:
+        """Blocks whose products are the linear kernel, with all the channels side by side."""
+        pieces = self._pieces
+        if len(pieces) == 1:
+            yield from self._spec.blocks(batches, backend, paired=False)
+            return
+        whole = KernelSpec(Normalisation(), non_negative=all(p[0].non_negative_ for p in pieces))
+        for vectors in regroup(batches, paired=False):
+            parts = [
+                svm._spec.normalisation(vectors[:, columns]).mul_(share**0.5)
+                for svm, columns, share in pieces
+            ]
+            yield finite(whole.block(torch.cat(parts, 1), backend))
+
     def _learn_primal(
-        self, blocks: Iterable[Block], label_indices: torch.Tensor, context: Context
+        self, batches: Iterable[torch.Tensor], label_indices: torch.Tensor, context: Context
     ) -> int:
         """Returns the number of classes that have not converged, as `_learn_dual` does."""
         length, classes, steps = self.n_features_in_, len(self.classes_), int(self.max_primal_steps)
         reserved = primal.memory_needed(len(label_indices), length, classes)
+        blocks = self._joined_blocks(batches, context.backend)
         with spilled(blocks, label_indices.device, reserved) as scratch:
             balanced = self.class_weight == "balanced"
             solver = primal.PrimalSolver(scratch, length, label_indices, classes, balanced)
@@ -284,18 +341,23 @@ class SVM(StreamingClassifier):
             else:
                 self.C_, held_out = float(self.C), None
             solver.solve(self.C_, steps)
-            (self.weights_, self.biases_), unconverged = solver.solution(), solver.unconverged
+            (weights, self.biases_), unconverged = solver.solution(), solver.unconverged
             held_out = held_out or solver.held_out(self.C_, context.seed)
         self._calibrate(held_out, label_indices.cpu().numpy())
+        for svm, columns, share in self._pieces:
+            svm.weights_ = weights[:, columns] * share**0.5
         return unconverged
 
     def _learn_dual(
-        self, blocks: list[Block], label_indices: torch.Tensor, context: Context
+        self, batches: Iterable[torch.Tensor], label_indices: torch.Tensor, context: Context
     ) -> int:
         device, targets = label_indices.device, label_indices.cpu().numpy()
-        if self.kernel in kernels.DECAYING and self._spec.term == PRODUCT:
-            self._centre(blocks, device)
-        gram, own_sums = self._gram_matrix(blocks, device, context)
+        pieces = self._pieces
+        blocks: list[list[Block]] = [[] for _ in pieces]
+        for vectors in regroup(batches):
+            for (svm, columns, _), own in zip(pieces, blocks, strict=True):
+                own.append(finite(svm._spec.block(vectors[:, columns], context.backend)))
+        gram = self._mean_gram_matrix(blocks, device, context).cpu().numpy()
         balanced = self.class_weight == "balanced"
         solver = DualSolver(gram, targets, len(self.classes_), balanced, int(self.max_steps))
         self.C_ = solver.choose_cost(context.seed) if self.C == "auto" else float(self.C)
@@ -303,33 +365,54 @@ class SVM(StreamingClassifier):
         self._calibrate(solver.held_out(self.C_, svms, context.seed), targets)
         coefficients = np.stack([svm.coefficients for svm in svms], 1, dtype=np.float32)
         self.biases_ = upload(np.array([svm.bias for svm in svms], np.float32), device)
-        if self.kernel == "linear":
-            table = weighted_sums(blocks, upload(coefficients, device), self.n_features_in_)
-            self.weights_ = self.prepared("table", lambda: table).T[: len(svms)]
-        else:
-            used = np.count_nonzero(coefficients, 1) > 0
-            used[0] |= not used.any()  # a C that underflows leaves no support vector
-            self.support_ = support.from_blocks(blocks, used)
-            self.coefficients_ = upload(coefficients[used], device)
-            self.own_sums_ = own_sums[upload(np.flatnonzero(used), device)]
+        for (svm, _, share), own in zip(pieces, blocks, strict=True):
+            svm._keep(own, coefficients * np.float32(share), device)
         return sum(not svm.converged for svm in svms)
 
+    def _keep(self, blocks: list[Block], coefficients: np.ndarray, device: torch.device) -> None:
+        """Keep one channel's weights or support vectors. The list of blocks is emptied."""
+        if self.kernel == "linear":
+            table = weighted_sums(blocks, upload(coefficients, device), self.n_features_in_)
+            self.weights_ = self.prepared("table", lambda: table).T[: coefficients.shape[1]]
+            blocks.clear()
+            return
+        used = np.count_nonzero(coefficients, 1) > 0
+        used[0] |= not used.any()  # a C that underflows leaves no support vector
+        self.support_ = support.from_blocks(blocks, used)
+        self.coefficients_ = upload(coefficients[used], device)
+        self.own_sums_ = self.own_sums_[upload(np.flatnonzero(used), device)]
+
+    def _mean_gram_matrix(
+        self, blocks: list[list[Block]], device: torch.device, context: Context
+    ) -> torch.Tensor:
+        """The weighted mean of the channels' matrices, which a cache may hold and so stay whole."""
+        if not self.channel_parts_:
+            return self._gram_matrix(blocks[0], 0, device, context)
+        count = sum(map(len, blocks[0]))
+        mean = large_matrix(count, count, device).zero_()
+        for index, (svm, _, share) in enumerate(self._pieces):
+            mean.add_(svm._gram_matrix(blocks[index], index, device, context), alpha=share)
+        return mean
+
     def _gram_matrix(
-        self, blocks: list[Block], device: torch.device, context: Context
-    ) -> tuple[np.ndarray, torch.Tensor]:
-        """K on the host, and the vectors' own sums on the device. Chooses the kernel's width."""
+        self, blocks: list[Block], channel: int, device: torch.device, context: Context
+    ) -> torch.Tensor:
+        """One channel's K. This also chooses the kernel's centre and width."""
+        if self.kernel in kernels.DECAYING and self._spec.term == PRODUCT:
+            self._centre(blocks, device)
         spec = self._spec
         gram = context.remember(
             "gram",
-            (repr(spec), context.backend, device.type),
+            (repr(spec), context.backend, device.type, channel),
             lambda: all_pair_sums(blocks, spec.term, device, context.backend),
         ).to(device)
-        own_sums = gram.diagonal().clone()
+        if self.kernel != "linear":
+            self.own_sums_ = gram.diagonal().clone()
         if self.kernel in kernels.DECAYING:
-            gram = kernels.distances(gram, own_sums, own_sums)
-            self._choose_width(gram, own_sums)
+            gram = kernels.distances(gram, self.own_sums_, self.own_sums_)
+            self._choose_width(gram, self.own_sums_)
             self._decay(gram)
-        return gram.cpu().numpy(), own_sums
+        return gram
 
     def _centre(self, blocks: list[Block], device: torch.device) -> None:
         """A common offset changes no distance, but a large one uses up float32's digits."""
