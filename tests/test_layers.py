@@ -18,6 +18,7 @@ LAYERS = [
     "inputs engine",
     "cache",
     "estimator",
+    "retrieval",
     "recipes explanation",
     "experiment",
     "report studies",

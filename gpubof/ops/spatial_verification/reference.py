@@ -1,0 +1,139 @@
+"""Spatial verification in torch, on blocks of pairs that are padded to one size."""
+
+import numpy as np
+import torch
+
+from gpubof.core.ragged import owners_of, upload
+from gpubof.ops.spatial_verification.model import (
+    AGREEMENT,
+    ERROR_A_DISTANCE,
+    FEWEST_INLIERS,
+    MOST_DIFFERING_BITS,
+    MOST_HYPOTHESES,
+    MOST_MATCHES,
+    MOST_REPEATS,
+    NEAR_ERROR,
+    ROUNDS,
+    SIMILARITY_RIDGE,
+    Points,
+    centres_and_diagonals,
+)
+from gpubof.runtime.devices import PerDevice
+from gpubof.runtime.threads import slices
+
+_BLOCK = PerDevice(1 << 20, 1 << 25)  # entries of an intermediate tensor
+_UNMATCHED = MOST_DIFFERING_BITS + 1
+_LOW_32_BITS = 0xFFFFFFFF
+
+
+def match_and_fit(
+    queries: Points, candidates: Points, pairs: np.ndarray
+) -> tuple[np.ndarray, torch.Tensor, np.ndarray]:
+    device = queries.frames.device
+    owners = owners_of(queries.offsets, len(queries.words))
+    keys, entries = (owners[:, None] << 32 | queries.words).flatten().sort(stable=True)
+    longest = int(torch.cat([queries.offsets.diff(), candidates.offsets.diff()]).max())
+    entries_a_pair = max(longest * MOST_REPEATS, MOST_MATCHES * MOST_HYPOTHESES)
+    blocks = []
+    for at in slices(len(pairs), _BLOCK.on(device) // entries_a_pair):
+        block = upload(pairs[at], device)
+        matches, real = _match(keys, entries, queries, candidates, block, longest)
+        source, source_frames = _normalised(queries, matches[..., 0], pairs[at, 0])
+        target, target_frames = _normalised(candidates, matches[..., 1], pairs[at, 1])
+        inside, maps = _fit(source, target, target_frames / source_frames, real)
+        blocks.append((inside.sum(1), matches[inside], maps))
+    counts, inliers, maps = map(torch.cat, zip(*blocks, strict=True))
+    return counts.numpy(force=True), inliers, maps.numpy(force=True)
+
+
+def _differing_bits(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    bits = (first ^ second).long() & _LOW_32_BITS
+    bits -= (bits >> 1) & 0x55555555
+    bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
+    return (((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24) & 0xFF
+
+
+def _match(
+    keys: torch.Tensor,
+    entries: torch.Tensor,
+    queries: Points,
+    candidates: Points,
+    pairs: torch.Tensor,
+    longest: int,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """(B, M, 2) one-to-one matches, the closest first, and (B, M) which of them are not padding.
+
+    `keys` are the queries' (picture, word) in order, and `entries` their places in `words`.
+    """
+    query, candidate = pairs[:, :1], pairs[:, 1:]
+    ranks = torch.arange(longest, device=pairs.device)
+    begin, first = queries.offsets[query], candidates.offsets[candidate]
+    points = (first + ranks).clamp_(max=len(candidates.words) - 1)
+    wanted = query << 32 | candidates.words[points, 0]
+    places = torch.searchsorted(keys, wanted)[..., None] + ranks[:MOST_REPEATS]
+    places.clamp_(max=len(keys) - 1)
+    distances = _differing_bits(
+        queries.signatures.take(entries[places]), candidates.signatures[points, :1]
+    )
+    distances.masked_fill_(keys[places] != wanted[..., None], _UNMATCHED)
+    least = (distances << 32 | places).amin(2)
+    matched = (least >> 32 < _UNMATCHED) & (first + ranks < candidates.offsets[candidate + 1])
+    nearest = entries[least & _LOW_32_BITS] // queries.words.shape[1] - begin
+    offers = torch.where(matched, least >> 32, _UNMATCHED) << 32 | ranks
+    best = torch.full_like(offers, _UNMATCHED << 32)
+    best.scatter_reduce_(1, nearest * matched, offers, "amin")
+    closest, order = (part[:, :MOST_MATCHES] for part in (best >> 32).sort(dim=1, stable=True))
+    real = closest < _UNMATCHED
+    matches = torch.stack([begin + order, first + (best.gather(1, order) & _LOW_32_BITS)], 2)
+    return matches * real[..., None], real
+
+
+def _normalised(
+    points: Points, rows: torch.Tensor, pictures: np.ndarray
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The complex positions and frames of (B, M) points, each row of which is of one picture."""
+    units = upload(centres_and_diagonals(points.sizes[pictures]), rows.device)
+    centre_x, centre_y, diagonal = units.T[..., None]
+    x, y, scale, orientation = points.frames[rows].double().unbind(2)
+    positions = torch.complex((x - centre_x) / diagonal, (y - centre_y) / diagonal)
+    return positions, torch.polar(scale / diagonal, orientation)
+
+
+def _square(values: torch.Tensor) -> torch.Tensor:
+    return values.real.square() + values.imag.square()
+
+
+def _fit(
+    source: torch.Tensor, target: torch.Tensor, z: torch.Tensor, real: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """(B, M) which matches are inliers, and the (B, 3, 3) homographies."""
+    anchors = np.s_[:, :MOST_HYPOTHESES, None]
+    zoom, moved = z.abs(), target[:, None] - target[anchors]
+    agree = _square(z[:, None] - z[anchors]) < AGREEMENT * zoom[:, None] * zoom[anchors]
+    agree &= real[:, None] & real[anchors]
+    errors = _square(z[anchors] * (source[:, None] - source[anchors]) - moved)
+    near = (NEAR_ERROR * zoom[anchors].clamp(max=1)).square()
+    support = agree & (errors < near + ERROR_A_DISTANCE**2 * _square(moved))
+    best = torch.arange(len(z), device=z.device), support.sum(2).argmax(1)
+    agree, support, zoom, z = agree[best], support[best], zoom[best], z[best]
+    agree &= support.sum(1, keepdim=True) >= FEWEST_INLIERS
+
+    shift, free = target[best] - z * source[best], torch.zeros_like(zoom)
+    prior = torch.stack([z.real, -z.imag, shift.real, z.imag, z.real, shift.imag, free, free], 1)
+    x, y, u, v = source.real, source.imag, target.real, target.imag
+    zero, one = torch.zeros_like(x), torch.ones_like(x)
+    across = torch.stack([x, y, one, zero, zero, zero, -u * x, -u * y, u], 2)
+    down = torch.stack([zero, zero, zero, x, y, one, -v * x, -v * y, v], 2)
+    rows, weights = torch.cat([across, down], 1), support.double()
+    for tolerance, perspective_ridge in ROUNDS.tolist():
+        ridge = upload(np.array([SIMILARITY_RIDGE] * 6 + [perspective_ridge] * 2), x.device)
+        sums = (rows[..., :8] * weights.repeat(1, 2)[..., None]).mT @ rows
+        right = sums[..., 8:] + (ridge * prior)[..., None]
+        solved = torch.linalg.solve_ex(sums[..., :8] + ridge.diag(), right)[0][..., 0]
+        maps = torch.cat([solved, one[:, :1]], 1).view(-1, 3, 3)
+        mapped_x, mapped_y, w = (maps @ across[..., :3].mT).unbind(1)
+        errors = (mapped_x / w - u).square() + (mapped_y / w - v).square()
+        errors /= (tolerance * zoom.clamp(max=1)).square()[:, None]
+        inside = agree & (w > 0) & (errors < 1)
+        weights = torch.where(inside, (1 - errors).square(), 0)
+    return inside & (inside.sum(1, keepdim=True) >= FEWEST_INLIERS), maps

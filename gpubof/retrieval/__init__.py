@@ -1,0 +1,1 @@
+"""Finding the same scene, object or picture again."""
