@@ -5,19 +5,16 @@ kernel's own file. Kernels inline helpers and constants from other files, so thi
 all the source that they can reach.
 """
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-from numba import config, njit
+from numba import njit
 from numba.core import caching
-from platformdirs import user_cache_path
+from numba.core.runtime import rtsys
 
+from gpubof.ops.common.kernel_folders import kernel_folder
 from gpubof.ops.common.source import source_digest
-from gpubof.runtime.files import cache_folder
 
 
 class _Locator(caching._CacheLocator):
@@ -29,7 +26,7 @@ class _Locator(caching._CacheLocator):
         return cls(function, file)
 
     def get_cache_path(self) -> str:
-        return str(_folder() / self.get_source_stamp())
+        return str(kernel_folder(self.get_source_stamp()))
 
     def get_source_stamp(self) -> str:
         return source_digest()
@@ -41,6 +38,12 @@ class _Locator(caching._CacheLocator):
 class _Implementation(caching.CompileResultCacheImpl):
     _locator_classes = (_Locator,)  # type: ignore[assignment]
 
+    def reduce(self, result: Any) -> Any:
+        # Each of Numba's routines that a kernel calls has an environment of Python objects, and
+        # loading one imports that routine's module. Kernels that use no such objects need none.
+        *compiled, environments = super().reduce(result)
+        return *compiled, tuple(one for one in environments if one.consts)
+
 
 class _Cache(caching.FunctionCache):
     _impl_class = _Implementation
@@ -48,28 +51,20 @@ class _Cache(caching.FunctionCache):
     # Without a usable folder, every process compiles for itself.
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import all that its compiler knows, and SciPy with it. Finished machine
+        # code needs only the allocator.
+        rtsys.initialize(target_context)
         with suppress(OSError):
-            return super().load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)  # type: ignore[attr-defined]
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):
             super().save_overload(sig, data)
 
 
-@cache
-def _folder() -> Path:
-    """GPUBOF_CACHE comes last: it is often new for each experiment, and compiling is slow."""
-    settings: Any = config
-    for find in (lambda: Path(settings.CACHE_DIR or user_cache_path("gpubof")), cache_folder):
-        with suppress(OSError, RuntimeError):  # the second is for a user without a home
-            (folder := find() / "kernels").mkdir(parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                return folder
-    return Path(os.devnull)
-
-
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function on its first call, to run without the interpreter's lock."""
-    compiled: Any = njit(nogil=True, error_model="numpy", **options)(function)
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled: Any = njit(**options)(function)
     compiled._cache = _Cache(function)
     return compiled

@@ -14,14 +14,14 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from gpubof.ops.common.numba_cache import kernel as kernel
 
 LANES, SHORT_LANES = 16, 32
 
 intrinsic: Any = extending.intrinsic
-_INLINE: Any = {"forceinline": True, "no_cpython_wrapper": True}
+_INLINE: Any = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 inlined: Any = njit(nogil=True, error_model="numpy", **_INLINE)
 
 
@@ -110,36 +110,45 @@ def splat(_: Any, value: Any) -> Any:
     return lanes(value), generate
 
 
-def _binary(emit: Callable[[Any, bool, Any, Any], Any], compares: bool = False) -> Any:
-    """An operation on lanes and either lanes or a scalar, from `emit(builder, is_float, a, b)`."""
+Emit = Callable[[Any, bool, Any, Any], Any]  # (builder, is_float, a, b) to their result
 
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            other = _as_lanes(context, builder, args[1], signature.args[1], left)
-            return emit(builder, left == _FLOATS, args[0], other)
 
-        return (Lanes(types.boolean, left.count) if compares else left)(left, right), generate
+def _generator(emit: Emit) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = signature.args
+        other = _as_lanes(context, builder, args[1], right, left)
+        return emit(builder, left == _FLOATS, args[0], other)
 
-    return apply
+    return generate
+
+
+def _binary(emit: Emit) -> Any:
+    """An operation on lanes and either lanes or a scalar."""
+    return intrinsic(lambda _, left, right: (left(left, right), _generator(emit)))
 
 
 def _greater(builder: Any, is_float: bool, left: Any, right: Any) -> Any:
     return (builder.fcmp_ordered if is_float else builder.icmp_signed)(">", left, right)
 
 
-def _instruction(on_integers: str, on_floats: str = "") -> Any:
-    return _binary(lambda b, real, x, y: getattr(b, on_floats if real else on_integers)(x, y))
+def _instruction(on_integers: str, on_floats: str = "") -> Emit:
+    return lambda b, real, x, y: getattr(b, on_floats if real else on_integers)(x, y)
 
 
-def _bind(symbol: Any, operation: Any) -> None:
-    @overload(symbol, jit_options=_INLINE)
-    def _(left, right):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
+def _bind(symbol: Any, emit: Emit) -> None:
+    """As `_binary`, for an operator. An `overload` would compile a function for each use."""
+
+    def result(left: Any, right: Any) -> Any:
         if isinstance(left, Lanes):
-            return lambda left, right: operation(left, right)
+            compares = symbol in (operator.gt, operator.lt)
+            return Lanes(types.boolean, left.count) if compares else left
+
+    type_callable(symbol)(lambda context: result)
+    for right in (Lanes, types.Number, types.Boolean):
+        lower_builtin(symbol, Lanes, right)(_generator(emit))
 
 
-for _symbol, _operation in {
+for _symbol, _emit in {
     operator.add: _instruction("add", "fadd"),
     operator.sub: _instruction("sub", "fsub"),
     operator.mul: _instruction("mul", "fmul"),
@@ -148,10 +157,10 @@ for _symbol, _operation in {
     operator.or_: _instruction("or_"),
     operator.lshift: _instruction("shl"),
     operator.rshift: _instruction("ashr"),
-    operator.gt: _binary(_greater, compares=True),
-    operator.lt: _binary(lambda b, real, x, y: _greater(b, real, y, x), compares=True),
+    operator.gt: _greater,
+    operator.lt: lambda b, real, x, y: _greater(b, real, y, x),
 }.items():
-    _bind(_symbol, _operation)
+    _bind(_symbol, _emit)
 
 maximum = _binary(lambda b, real, x, y: b.select(_greater(b, real, x, y), x, y))
 minimum = _binary(lambda b, real, x, y: b.select(_greater(b, real, y, x), x, y))
