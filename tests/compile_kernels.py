@@ -72,7 +72,7 @@ def real_jobs():
         images = Images.of([texture(*size) for size in [(1, 3), *sizes]])
         for extractor in (DenseSIFT(len(sizes)), DenseSIFT(overlap=True, scales=[1.414, 0.5])):
             extractor.extract(images.part(slice(1, len(images))), Context("fused"))
-    for width in (64, 66, 83, 128, 256):
+    for width in (64, 66, 83, 128, 256, 259, 384):
         for count, size in ((1, 8), (16, 256), (1003, 1024), (300, 5000)):
             values, words = (
                 torch.zeros((rows, width), dtype=torch.uint8) for rows in (count, size)

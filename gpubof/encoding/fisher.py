@@ -98,7 +98,8 @@ class Fisher(ProjectedEncoder):
 
     def _learn(self, points: Features, context: Context) -> None:
         words, rounds = self.vocabulary_.words_, int(self.iterations)
-        self.mixture_ = vars(Mixture.fit(points.descriptors, words, rounds, context.backend))
+        sample = points.descriptors if len(points.descriptors) else words  # as for grey in colour
+        self.mixture_ = vars(Mixture.fit(sample, words, rounds, context.backend))
 
     def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         pyramid, mixture = Pyramid(self.levels, self.weights), self._mixture(features.device)

@@ -53,6 +53,7 @@ class ProjectedEncoder(Encoder):
         self, training: Batches, vocabulary: Vocabulary, context: Context = DEFAULT_CONTEXT
     ) -> Self:
         sample = self._sample(training, vocabulary, context)
+        self.forget()
         self.projection_ = None
         if self.pca or self.positions or self.radii:
             fitted = Projection.fit(sample, self.pca, self.whiten, self.positions, self.radii)
@@ -77,9 +78,10 @@ class ProjectedEncoder(Encoder):
             N points of n images, like those of the training images.
         context : Context, optional
         """
-        if self.projection_ is None:
+        if (learnt := self.projection_) is None:
             return features
-        return Projection(**self.projection_).apply(features, context.backend)
+        projection = self.prepared("projection", lambda: Projection(**learnt))
+        return projection.apply(features, context.backend)
 
     def words(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         return super().words(self.project(features, context), context)

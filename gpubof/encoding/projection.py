@@ -1,6 +1,7 @@
 """The space that an encoder works in: PCA, partial whitening, unit length, appended positions."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -9,7 +10,7 @@ from gpubof.core import checks
 from gpubof.core.arrays import require_like
 from gpubof.core.learnt import require_tensor
 from gpubof.core.records import Features
-from gpubof.ops.common.distances import EXACT_WIDTH, is_compact
+from gpubof.ops.common.distances import FLOAT_WIDTH, is_compact
 from gpubof.ops.projection import project
 from gpubof.ops.projection.reference import CENTRE
 
@@ -56,8 +57,13 @@ class Projection:
     def gives(self) -> tuple[int, torch.dtype]:
         """The width and dtype of the projected points."""
         width = len(self.axes) + 2 * bool(self.positions) + bool(self.radii)
-        compact = len(self.axes) >= _FEWEST_8_BIT_AXES and width <= EXACT_WIDTH
+        compact = len(self.axes) >= _FEWEST_8_BIT_AXES and width <= FLOAT_WIDTH
         return width, torch.uint8 if compact else torch.float32
+
+    @cached_property
+    def _rounds(self) -> bool:
+        """Whether 8-bit products would round the axes, which older models left real if wide."""
+        return len(self.mean) > FLOAT_WIDTH and any(x.frac().any() for x in (self.mean, self.axes))
 
     @classmethod
     def fit(
@@ -102,5 +108,6 @@ class Projection:
             appended = torch.cat([appended, octaves.mul_(unit).float()[:, None]], 1)
         points = descriptors.new_empty((len(descriptors), width), dtype=dtype)
         mean, axes = self.mean.to(features.device), self.axes.to(features.device)
+        descriptors = descriptors.float() if self._rounds else descriptors
         project(descriptors, mean, axes, self.floor, unit, appended, points, backend)
         return replace(features, descriptors=points, unit=unit, zero=CENTRE * compact)

@@ -83,7 +83,7 @@ class Soft(SparseEncoder):
         self.unit_ = float(points.unit)
         if self.projection_ is None:  # a user's own descriptors come at any scale
             squares = points.descriptors.double().sub(points.zero).square_()
-            self.unit_ = (float(squares.sum()) / len(squares)) ** 0.5
+            self.unit_ = (float(squares.sum()) / max(len(squares), 1)) ** 0.5 or 1.0
 
     def _codes(
         self, points: torch.Tensor, nearest: torch.Tensor, distances: torch.Tensor, context: Context

@@ -77,6 +77,12 @@ class VLAD(NeighbourEncoder):
     def length(self, words: int, width: int | None = None) -> int:
         return Pyramid(self.levels).cell_count * words * (width or self._narrowest())
 
+    def _learn(self, points: Features, context: Context) -> None:
+        words = self.vocabulary_.words_
+        # With spare words every point is a word and has no residual, so all words go to the mean.
+        if context.allow_spare_words and (words[1:] == words[0]).all(1).any():
+            self.vocabulary_.words_ = words.float().mean(0).to(words.dtype).repeat(len(words), 1)
+
     def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         pyramid, words = Pyramid(self.levels, self.weights), self.vocabulary_.words_
         points = self.project(features, context).descriptors

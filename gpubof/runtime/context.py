@@ -39,6 +39,9 @@ class Context:
         This process's place among those that share the run. By default it is alone.
     remember : callable, optional
         Computes what a classifier derives from its training vectors, or reads it from a cache.
+    allow_spare_words : bool, default False
+        Whether a vocabulary may have more words than there are distinct descriptors. That is
+        ordinary in a colour channel, whose pictures may be grey or flat.
 
     Examples
     --------
@@ -54,6 +57,7 @@ class Context:
     progress: Progress = no_progress
     ranks: Ranks = field(default_factory=Ranks)
     remember: Remember = always_compute
+    allow_spare_words: bool = False
 
 
 DEFAULT_CONTEXT = Context()

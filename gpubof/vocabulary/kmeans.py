@@ -79,21 +79,27 @@ class Vocabulary(Stage):
         descriptors : array or Tensor
             (n, d), uint8 or float, with at least `size` different rows.
         context : Context, optional
-            Gives the seed and the backend.
+            Gives the seed and the backend. With `allow_spare_words`, fewer different rows will
+            do: they become the first words, and repeat to fill the rest. No rows give zeros.
         """
         self.check()
         descriptors = as_descriptors("descriptors", descriptors)
         descriptors = descriptors.float() if descriptors.is_floating_point() else descriptors
         size, seed = int(self.size or DEFAULT_WORDS), int(context.seed)
         distinct = _distinct_rows(descriptors)
-        if len(distinct) < size:
+        if len(distinct) < size and not context.allow_spare_words:
             raise UserError(
                 f"vocabulary.size={size} is more than the {len(distinct)} distinct descriptors "
                 "found in the training images. Use fewer words, or more images or points."
             )
-        firsts = np.random.default_rng(seed).choice(distinct, size, replace=False)
-        start = descriptors[upload(firsts, descriptors.device)].float()
-        words = _cluster(descriptors, start, int(self.iterations), context)
+        if not len(distinct):
+            words = descriptors.new_zeros((size, descriptors.shape[1])).float()
+        elif len(distinct) < size:
+            words = descriptors[upload(np.resize(distinct, size), descriptors.device)].float()
+        else:
+            firsts = np.random.default_rng(seed).choice(distinct, size, replace=False)
+            start = descriptors[upload(firsts, descriptors.device)].float()
+            words = _cluster(descriptors, start, int(self.iterations), context)
         self.forget()
         self.words_ = _like(words, descriptors)
         return self

@@ -38,8 +38,8 @@ def test_the_self_check_compiles_every_variant_that_jobs_need(capability, shared
     assert Counter(one["kernel"] for one in variants if not one["tuning"]) == {
         "_pool_cells": 1,
         "_describe": 2,
-        "_nearest": 8,
-        "_select": 4,
+        "_nearest": 12,
+        "_select": 6,
         "_resize": 1,
         "_pair_sums": 3,
         "_add_residuals": 1,

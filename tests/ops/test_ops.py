@@ -152,7 +152,7 @@ class TestIks:
         kept = ops.iks(sift[:count].to(kernels.device), threshold, seed=3, backend=kernels.backend)
         assert kept.tolist() == papers_loop(sift[:count], threshold, order_of(count, 3))
 
-    @pytest.mark.parametrize("width", [1, 3, 33, 256, 300])
+    @pytest.mark.parametrize("width", [1, 3, 33, 256, 384, 385])
     def test_any_width_and_the_full_range(self, kernels, width):
         values = np.random.default_rng(width).choice(np.uint8([0, 1, 128, 255]), (150, width))
         threshold = np.quantile(cdist(values, values), 0.05, method="lower")  # some are just on it
@@ -205,7 +205,9 @@ def assert_is_exhaustive(descriptors, words, k, backend, device):
     on_device = (torch.as_tensor(values).to(device) for values in (descriptors, words))
     indices, distances = ops.nearest_words(*on_device, k, backend=backend)
     np.testing.assert_array_equal(indices.cpu(), expected)
-    np.testing.assert_array_equal(distances.cpu(), np.take_along_axis(squared, expected, 1))
+    np.testing.assert_array_equal(
+        distances.cpu(), np.take_along_axis(squared, expected, 1).astype(np.float32)
+    )
 
 
 class TestNearestWord:
@@ -230,7 +232,7 @@ class TestNearestWord:
         centres = (sift[-words:].float() + sift[-words - 9 : -9]).div(2).to(torch.uint8)
         assert_is_exhaustive(sift[:count], centres, k, *kernels)
 
-    @pytest.mark.parametrize("width", [1, 2, 31, 39, 40, 64, 100, 256, 257])
+    @pytest.mark.parametrize("width", [1, 2, 31, 39, 40, 64, 100, 256, 257, 384, 385])
     def test_any_width_and_the_full_range(self, kernels, width):
         values = np.random.default_rng(width).choice(np.uint8([0, 255, 254]), (330, width))
         values[0], values[200] = 0, 255

@@ -1,7 +1,8 @@
 """What the two kernels on int8 tensor cores share.
 
-They are compiled for two padded widths, each with rows that are or are not whole multiples of 16
-bytes. Those variants are few enough for the self-check to prove every one.
+They are compiled for three padded widths, each with rows that are or are not whole multiples of 16
+bytes. Those variants are few enough for the self-check to prove every one. A block's width must be
+a power of two, so a row of 384 entries is a head of 256 and a tail of 128.
 """
 
 import triton
@@ -10,8 +11,14 @@ import triton.language as tl
 NEVER = tl.constexpr(2**31 - 1)
 
 
-def padded_width(width: int) -> int:
-    return 128 if width <= 128 else 256
+def padded_widths(width: int) -> tuple[int, int]:
+    """The entries of a row's head and of its tail."""
+    return 128 if width <= 128 else 256, 0 if width <= 256 else 128
+
+
+def rows_for(width: int, rows: int) -> int:
+    """The widest rows go in smaller blocks, to fit in registers and shared memory."""
+    return rows if width <= 256 else rows // 2
 
 
 def warps_for(width: int, warps: int) -> int:
@@ -20,9 +27,9 @@ def warps_for(width: int, warps: int) -> int:
 
 
 @triton.jit
-def load_centred(descriptors, rows, present, width, PADDED: tl.constexpr):
-    """Rows of uint8 descriptors less 128, as int8 padded with zeros, and their squared norms."""
-    columns = tl.arange(0, PADDED)[None, :]
+def load_centred(descriptors, rows, present, width, FIRST: tl.constexpr, COUNT: tl.constexpr):
+    """Columns of uint8 rows less 128, as int8 padded with zeros, and their squared norms."""
+    columns = FIRST + tl.arange(0, COUNT)[None, :]
     wanted = present[:, None] & (columns < width)
     stored = tl.load(descriptors + rows[:, None] * width + columns, wanted, other=128)
     centred = stored.to(tl.int32) - 128

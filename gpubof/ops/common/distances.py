@@ -7,18 +7,27 @@ from torch.nn.functional import pad
 
 from gpubof.runtime.precision import full_precision
 
-# Up to this width, every sum of squared 8-bit differences is a whole number below 2²⁴.
-EXACT_WIDTH = 256
+EXACT_WIDTH = 384  # the widest 8-bit vectors that the exact kernels take
+FLOAT_WIDTH = 256  # up to this width, any sum of products of 8-bit differences is below 2²⁴
+FLOAT_EXACT = 2**24  # float32 holds every whole number up to this
 _HALF_EXACT = 2048  # half precision holds every whole number up to this
 
 
 def is_compact(vectors: torch.Tensor) -> bool:
-    """Whether float32 and int32 arithmetic are both exact for these vectors."""
+    """Whether these vectors are 8-bit, and narrow enough for the exact kernels."""
     return vectors.dtype == torch.uint8 and vectors.shape[-1] <= EXACT_WIDTH
 
 
+def norm_shift(vectors: torch.Tensor) -> int:
+    """What is taken off these vectors' squared norms, so that scores stay within ±2²⁴.
+
+    With 128 taken off 384 entries, ‖c‖² is at most 1.5·2²² and |2·r·c| at most 3·2²².
+    """
+    return 2**22 if is_compact(vectors) and vectors.shape[-1] > FLOAT_WIDTH else 0
+
+
 def prepared(vectors: torch.Tensor, otherwise: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
-    """Vectors in the quickest dtype that loses nothing, and their squared norms.
+    """Vectors in the quickest dtype that loses nothing, and their squared norms less the shift.
 
     In half precision they gain eight entries. The last two multiply the two halves of the other
     side's squared norm, and six zeros keep the width one that tensor cores like.
@@ -29,6 +38,8 @@ def prepared(vectors: torch.Tensor, otherwise: torch.dtype) -> tuple[torch.Tenso
     values = vectors.to(torch.float16 if vectors.is_cuda else torch.float32)
     values -= 128  # keeps the sum of two squared norms within float32's whole numbers
     norms = values.float().square().sum(-1)
+    if shift := norm_shift(vectors):
+        norms -= shift
     if values.dtype == torch.float16:
         values = pad(values, (0, 8))
         values[..., -2], values[..., -1] = _HALF_EXACT, 1
@@ -40,7 +51,8 @@ def scores_against(
 ) -> Callable[[torch.Tensor], torch.Tensor]:
     """From `prepared` (b, n, d) columns, the function of (b, m, d) rows that gives ‖c‖² − 2·r·c.
 
-    That is the (b, m, n) table of squared distances less the rows' squared norms, in one product.
+    That (b, m, n) table takes one product. A squared distance is its score, plus the row's
+    prepared norm, plus twice the `norm_shift`.
     """
     if columns.dtype != torch.float16:
         return full_precision()(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.ops.common.distances import FLOAT_WIDTH
 from gpubof.ops.word_search import reference
 from gpubof.runtime.threads import slices
 
@@ -19,12 +20,13 @@ class FaissSearch:
     """Finds the nearest of fixed uint8 words. The self-check decides whether it is used."""
 
     def __init__(self, words: torch.Tensor) -> None:
-        self._words, self._for_several = _centred(words), reference.WordSearch(words)
+        self._words, self._reference = _centred(words), reference.WordSearch(words)
 
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
         faiss: Any = import_module("faiss")  # its stubs leave out some GPU functions
-        if k > 1:  # FAISS lists equally near words in no fixed order
-            return self._for_several(descriptors, k)
+        # FAISS lists equally near words in no fixed order, and rounds the scores of wider words.
+        if k > 1 or descriptors.shape[1] > FLOAT_WIDTH:
+            return self._reference(descriptors, k)
         device = descriptors.device
         indices = torch.empty((len(descriptors), 1), dtype=torch.int64, device=device)
         distances = torch.empty_like(indices, dtype=torch.float32)

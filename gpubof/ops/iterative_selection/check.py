@@ -26,7 +26,7 @@ def _cases() -> Iterator[tuple[str, Arguments]]:
         yield f"a ragged batch at the threshold {threshold:g}", (descriptors, offsets, threshold, 5)
     yield "no points", (descriptors[:0], _offsets(np.zeros(2, int)), 200, 0)
     yield "repeated points", (descriptors[:50].repeat(3, 1), _offsets(np.array([150])), 0, 0)
-    for width in (3, 64, 250, 256):
+    for width in (3, 64, 250, 256, 300, 384):
         values = extreme_bytes(150, width)
         distances = (values[:, None].double() - values).square().sum(2).sqrt()
         threshold = float(distances.flatten().kthvalue(1000).values)  # some pairs are just on it

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gpubof.ops.common.cuda_tiles import NEVER, load_centred, padded_width, warps_for
+from gpubof.ops.common.cuda_tiles import NEVER, load_centred, padded_widths, rows_for, warps_for
 from gpubof.ops.common.tuning import launch_options, tuned
 from gpubof.ops.iterative_selection import reference
 
@@ -28,27 +28,34 @@ _HUGE_IMAGE = 1 << 17  # points past which whole-device masks beat one multiproc
 @triton.jit(do_not_specialize=["limit"], do_not_specialize_on_alignment=["offsets"])
 def _select(
     descriptors, offsets, order, chosen_values, chosen_norms, kept, limit: tl.int32, width,
-    PADDED: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr,
+    HEAD: tl.constexpr, TAIL: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     start = tl.load(offsets + tl.program_id(0))
     stop = tl.load(offsets + tl.program_id(0) + 1)
-    rows, columns = tl.arange(0, BLOCK), tl.arange(0, PADDED)[None, :]
+    rows, columns = tl.arange(0, BLOCK), tl.arange(0, HEAD)[None, :]
+    if TAIL:
+        tail_columns = HEAD + tl.arange(0, TAIL)[None, :]
     first, end = start, start  # this image's representatives fill start..end of the scratch
     while first < stop:
         present = first + rows < stop
         points = tl.load(order + first + rows, present, other=0)
-        x, norms = load_centred(descriptors, points, present, width, PADDED)
+        x, norms = load_centred(descriptors, points, present, width, 0, HEAD)
+        if TAIL:
+            tail, tail_norms = load_centred(descriptors, points, present, width, HEAD, TAIL)
+            norms += tail_norms
 
         nearest = tl.full([BLOCK], NEVER, tl.int32)
         tile = start
         while tile < end:
             others = tile + tl.arange(0, TILE)
             filled = others < end
-            y = tl.load(
-                chosen_values + others[:, None] * PADDED + columns, filled[:, None], other=0
-            )
+            entries = chosen_values + others[:, None] * (HEAD + TAIL)
+            y = tl.load(entries + columns, filled[:, None], other=0)
             y_norms = tl.load(chosen_norms + others, filled, other=NEVER)
             products = tl.dot(x, tl.trans(y), out_dtype=tl.int32)
+            if TAIL:
+                y_tail = tl.load(entries + tail_columns, filled[:, None], other=0)
+                products = tl.dot(tail, tl.trans(y_tail), products, out_dtype=tl.int32)
             nearest = tl.minimum(nearest, tl.min(y_norms[None, :] - 2 * products, 1))
             tile += TILE
 
@@ -56,6 +63,8 @@ def _select(
         chosen = alive.to(tl.int32)
         if tl.sum(chosen, 0) > 1:
             products = tl.dot(x, tl.trans(x), out_dtype=tl.int32)
+            if TAIL:
+                products = tl.dot(tail, tl.trans(tail), products, out_dtype=tl.int32)
             near = norms[:, None] + norms[None, :] - 2 * products <= limit
             earlier = (near & (rows[None, :] < rows[:, None])).to(tl.int32)
             changes = 1
@@ -65,7 +74,10 @@ def _select(
                 chosen = revised
 
         places, new = end + tl.cumsum(chosen, 0) - 1, chosen > 0
-        tl.store(chosen_values + places[:, None] * PADDED + columns, x, new[:, None])
+        targets = chosen_values + places[:, None] * (HEAD + TAIL)
+        tl.store(targets + columns, x, new[:, None])
+        if TAIL:
+            tl.store(targets + tail_columns, tail, new[:, None])
         tl.store(chosen_norms + places, norms, new)
         tl.store(kept + points, chosen.to(tl.int8), present)
         tl.debug_barrier()  # other threads read these stores in the next round
@@ -80,14 +92,15 @@ def iks(
     if count > _HUGE_IMAGE and int(offsets.diff().max()) > _HUGE_IMAGE:
         return reference.iks(descriptors, offsets, order, limit)
     kept = torch.empty(count, dtype=torch.int8, device=device)
-    values = torch.empty((count, padded_width(width)), dtype=torch.int8, device=device)
+    values = torch.empty((count, sum(padded_widths(width))), dtype=torch.int8, device=device)
     norms = torch.empty(count, dtype=torch.int32, device=device)
     if count:
         block, tile, warps = tuned("iterative_selection", device, TUNINGS)
+        block, tile = rows_for(width, block), rows_for(width, tile)
         with torch.cuda.device_of(descriptors):
             _select[(images,)](
                 descriptors.contiguous(), offsets.contiguous(), order, values, norms, kept,
-                int(limit), width, padded_width(width), block, tile,
+                int(limit), width, *padded_widths(width), block, tile,
                 **launch_options(warps_for(width, warps)),
             )  # fmt: skip
     return kept.view(torch.bool)

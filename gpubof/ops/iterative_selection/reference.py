@@ -7,7 +7,7 @@ mask, and drops every later point that a new representative covers.
 import torch
 
 from gpubof.core.ragged import upload
-from gpubof.ops.common.distances import is_compact, prepared, scores_against
+from gpubof.ops.common.distances import is_compact, norm_shift, prepared, scores_against
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import slices
 
@@ -46,6 +46,7 @@ def _select(
 ) -> None:
     """`points` is (images, n) in visiting order, and `alive` tells them from padding."""
     tolerance = 0.0 if is_compact(descriptors) else _FLOAT_ROUNDING
+    limit -= 2 * norm_shift(descriptors)
 
     def covers(head: torch.Tensor, head_norms: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
         values, norms = prepared(descriptors[others], torch.float64)

@@ -34,10 +34,18 @@ def _cases() -> Iterator[tuple[str, Arguments]]:
         yield f"{count} descriptors and {k} of {words} words", (sift[:count], sift[-words:], k)
     for k in (1, 4):
         yield f"ties among {k} nearest words", (sift[:200], sift[:190].repeat(3, 1), k)
-    for width in (2, 66, 250, 256):
+    for width in (2, 66, 250, 256, 300, 384):
         for k in (1, 2):
             values = extreme_bytes(130, width), extreme_bytes(70, width, seed=1)
             yield f"{k} nearest words of {width} entries", (*values, k)
+    yield "the farthest words", (*_far_apart(), 3)
+
+
+def _far_apart() -> tuple[torch.Tensor, torch.Tensor]:
+    """Distances above 2²⁴ that differ by 1, which float32 would round to ties."""
+    words = torch.full((40, 384), 255, dtype=torch.uint8)
+    words[:, :40] = torch.ones(40, 40).triu()
+    return torch.zeros_like(words[:1]), words
 
 
 def _workload(side: int, copies: int) -> Arguments:

@@ -3,7 +3,7 @@
 import torch
 
 from gpubof.core.errors import UserError
-from gpubof.ops.common.distances import prepared, scores_against
+from gpubof.ops.common.distances import FLOAT_EXACT, norm_shift, prepared, scores_against
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import slices
 
@@ -17,6 +17,7 @@ class WordSearch:
     def __init__(self, words: torch.Tensor) -> None:
         # Float words are centred, or a common offset would swamp float32's digits.
         self._mean = None if words.dtype == torch.uint8 else words.mean(0)
+        self._shift = norm_shift(words)
         self._words, norms = self._prepare(words)
         self._scores = scores_against(self._words[None], norms[None])
 
@@ -43,6 +44,8 @@ class WordSearch:
         distances, indices = faiss.knn(values.numpy(), self._words.numpy(), k)
         if (indices < 0).any():  # its mark for a distance that is no number
             raise UserError("some descriptors or words contain NaN, infinity or huge numbers")
+        if self._shift and distances.max() >= FLOAT_EXACT:  # FAISS may have rounded two to a tie
+            return self._with_torch(values, norms, k)
         return torch.from_numpy(indices), torch.from_numpy(distances)
 
     def _with_torch(
@@ -56,4 +59,6 @@ class WordSearch:
                 if place:
                     table.scatter_(1, indices[place - 1, part, None], torch.inf)
                 torch.min(table, 1, out=(lowest[place, part], indices[place, part]))
+        if self._shift:
+            norms = norms + 2 * self._shift
         return indices.T, lowest.add_(norms).clamp_(min=0).T
