@@ -8,6 +8,7 @@ __version__ = "0.3.0"
 # Names are imported on first use, so that `gpubof --help` need not wait for torch.
 _EXPORTS = {
     "estimator": ["BagOfFeatures", "load"],
+    "channel": ["Channel"],
     "explanation": ["Explanation", "explain"],
     "data.sources.inputs": ["Batch", "read_image"],
     "data.sources.listing": ["list_pictures"],

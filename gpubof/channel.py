@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from gpubof.core.errors import BadSetting, UserError
+from gpubof.core import checks
+from gpubof.core.errors import BadSetting, UnreadableImage, UserError
 from gpubof.core.stage import Stage, classes_within, clone, is_own
 from gpubof.data.batches import Batches
+from gpubof.data.shrinking import shrunk
 from gpubof.data.sources.inputs import Batch
 from gpubof.encoding.base import Encoder, require_length
 from gpubof.encoding.histogram import Histogram
@@ -39,8 +41,45 @@ class Encoded(NamedTuple):
     scores: torch.Tensor = torch.empty(0)  # (n, classes), on the host
 
 
+class NothingToDescribe(UserError):
+    """A channel of colours has met grey training pictures, in which all its patches are flat."""
+
+
 class Channel(Stage):
-    """An extractor, a selection rule, a vocabulary and an encoder. None stands for the default."""
+    """One kind of feature, with the stages that pool it into its own part of an image's vector.
+
+    Parameters
+    ----------
+    features : Extractor, default DenseSIFT()
+        Finds and describes each image's points.
+    selection : Selection, default KeepAll()
+        Keeps some of the points.
+    vocabulary : Vocabulary, default Vocabulary()
+        How this channel's visual words are learnt.
+    encoding : Encoder, default Histogram()
+        Pools an image's points into one vector.
+    weight : float, default 1.0
+        The weight of this channel's kernel in the classifier's sum of kernels. A channel of weight
+        0 is left out altogether.
+    max_side : int, optional
+        Shrinks the pictures further than the model's `max_side` does, for this channel alone.
+
+    Attributes
+    ----------
+    features_, selection_, vocabulary_, encoding_ : Stage
+        The fitted stages, in a fitted model's `channels_`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpubof import BagOfFeatures, Channel, DenseSIFT, Vocabulary
+    >>> fine = Channel(DenseSIFT(cell=4), vocabulary=Vocabulary(8))
+    >>> coarse = Channel(DenseSIFT(cell=8), vocabulary=Vocabulary(4), weight=0.5)
+    >>> images = np.random.default_rng(0).integers(0, 256, (2, 48, 48), np.uint8)
+    >>> model = BagOfFeatures(channels=[fine, coarse]).fit(images)
+    >>> [channel.vector_length for channel in model.channels_], model.transform(images).shape
+    ([168, 84], (2, 252))
+    """
 
     features_: Extractor
     selection_: Selection
@@ -53,11 +92,32 @@ class Channel(Stage):
         selection: Selection | None = None,
         vocabulary: Vocabulary | None = None,
         encoding: Encoder | None = None,
+        weight: float = 1.0,
+        max_side: int | None = None,
     ) -> None:
         self.features = features
         self.selection = selection
         self.vocabulary = vocabulary
         self.encoding = encoding
+        self.weight = weight
+        self.max_side = max_side
+
+    def set_params(self, **params: Any) -> Self:
+        """Change settings. `vocabulary__size=64` reaches into a stage, even one left as None.
+
+        Parameters
+        ----------
+        **params
+            The new values, named as `get_params` names them.
+        """
+        for name in STAGES.keys() & {key.partition("__")[0] for key in params if "__" in key}:
+            setattr(self, name, self.stage(name))
+        return super().set_params(**params)
+
+    @property
+    def vocabulary_(self) -> Vocabulary:
+        """The fitted vocabulary, whose words lie in the encoder's space."""
+        return self.encoding_.vocabulary_
 
     def stage(self, name: str) -> Any:
         """The unfitted stage of that name, or its default."""
@@ -75,6 +135,8 @@ class Channel(Stage):
         for name, (kind, _) in STAGES.items():
             if not isinstance(self.stage(name), kind):
                 raise BadSetting(name, self.stage(name), f"an instance of gpubof.{kind.__name__}")
+        checks.non_negative("weight", self.weight)
+        checks.integer("max_side", self.max_side, 1, optional=True)
         require_length(self.planned_length)
 
     def check_learnt(self) -> None:
@@ -96,13 +158,15 @@ class Channel(Stage):
 
     @property
     def vector_length(self) -> int:
+        """The number of entries that the fitted channel adds to an image's vector."""
         return self.encoding_.length(*self.encoding_.vocabulary_.words_.shape)
 
     def fit(self, training: Batches) -> Self:
         """Learn the stages in turn, each from what those before it make of the training images."""
         context, timer = training.context, training.context.timer
         with timer.stage("describe"):
-            self.features_ = clone(self.stage("features")).fit(training, context)
+            pictures = training.then(partial(self._shrink, context=context))
+            self.features_ = clone(self.stage("features")).fit(pictures, context)
         self.layout_ = None
 
         def describe(batch: Batch) -> Batch:
@@ -112,22 +176,34 @@ class Channel(Stage):
             return batch
 
         described = training.then(describe)
-        with timer.stage("select"):
-            self.selection_ = clone(self.stage("selection")).fit(described, context)
-        selected = described.then(partial(self.select, context=context))
-        with timer.stage("vocabulary"):
-            vocabulary = clone(self.stage("vocabulary"))
-            self.encoding_ = clone(self.stage("encoding")).fit(selected, vocabulary, context)
+        try:
+            with timer.stage("select"):
+                self.selection_ = clone(self.stage("selection")).fit(described, context)
+            selected = described.then(partial(self.select, context=context))
+            with timer.stage("vocabulary"):
+                vocabulary = clone(self.stage("vocabulary"))
+                self.encoding_ = clone(self.stage("encoding")).fit(selected, vocabulary, context)
+        except UserError as error:
+            readable = not isinstance(error, UnreadableImage)
+            if readable and self.features_.needs_colour and _are_mostly_flat(described):
+                raise NothingToDescribe(
+                    f"{self.features_!r} finds no colour in the training pictures"
+                ) from None
+            raise
         return self
 
     def describe(self, batch: Batch, batches: Batches) -> Batch:
         """One of the `batches`, with its features."""
         if batch.images is None:  # the caller passed ready-made features
             return batch
-        extract = partial(self.features_.extract, batch.images, batches.context)
-        with batches.context.timer.stage("describe"):
-            features = batches.features_once(batch, extract) if self.features_.costly else extract()
-        return replace(batch, features=features)
+        extractor, context = self.features_, batches.context
+        with context.timer.stage("describe"):
+            batch = self._shrink(batch, context)
+            assert batch.images is not None
+            extract = partial(extractor.extract, batch.images, context)
+            if extractor.costly:
+                return replace(batch, features=batches.features_once(batch, extract, extractor))
+            return replace(batch, features=extract())
 
     def select(self, batch: Batch, context: Context) -> Batch:
         """A described batch, with only the points that the rule keeps."""
@@ -151,3 +227,19 @@ class Channel(Stage):
         if vectors.shape != (expected := (len(batch), self.vector_length)):
             raise UserError(f"{self.encoding_!r} gave {tuple(vectors.shape)}, not {expected}")
         return Encoded(batch.indices, vectors, found, len(kept.descriptors), empty)
+
+    def _shrink(self, batch: Batch, context: Context) -> Batch:
+        if self.max_side is None or batch.images is None:
+            return batch
+        return replace(batch, images=shrunk(batch.images, int(self.max_side), context.backend))
+
+
+def _are_mostly_flat(described: Batches) -> bool:
+    """Whether most images have points, none of which has anything but the zero descriptor."""
+
+    def count(batch: Batch) -> int:
+        features = batch.points
+        telling = features.keep((features.descriptors != features.zero).any(1))
+        return int(((features.counts > 0) & (telling.counts == 0)).sum())
+
+    return 2 * sum(described.map(count, "checking colours")) > len(described)

@@ -1,37 +1,37 @@
 """`BagOfFeatures`: the engine as a scikit-learn estimator."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from gpubof.cache.steps import Cache
+from gpubof.cache.memory import cache_in, folder_of
 from gpubof.channel import STAGES, Channel
 from gpubof.classify.base import Classifier
 from gpubof.classify.labels import as_labels, label_matrix, require_order
-from gpubof.core.errors import BadSetting, UserError
+from gpubof.core.errors import UserError
 from gpubof.core.learnt import declared
 from gpubof.core.stage import Stage, check_is_fitted, defaults_of, learnt_of
 from gpubof.encoding.base import Encoder
-from gpubof.engine import NO_CACHE, Engine, NoCache
+from gpubof.engine import Engine
 from gpubof.features.base import Extractor
+from gpubof.frames import FramedOutput
 from gpubof.inputs import Tally
 from gpubof.runtime.context import Context
 from gpubof.runtime.devices import gather, resolve_device
 from gpubof.runtime.progress import no_progress, progress_bar
 from gpubof.selection.base import Selection
+from gpubof.vectors import NoCache
 from gpubof.vocabulary.kmeans import Vocabulary
 
 _HOST = torch.device("cpu")
 
 
-class BagOfFeatures(Stage):
+class BagOfFeatures(FramedOutput, Stage):
     """Describe, select, encode and classify images, as one scikit-learn estimator.
 
     Wherever it takes `images`, they are paths, encoded bytes, PIL images, arrays or tensors of any
@@ -66,17 +66,26 @@ class BagOfFeatures(Stage):
         from 0. The default is the colours that the file declares.
     encoder : BagOfFeatures or path, optional
         A fitted or saved model, from which everything before the classifier is taken, so that `fit`
-        learns only the classifier. The first four stages, `max_side` and `bands` are then its own.
+        learns only the classifier. Its channels, `mirror`, `max_side` and `bands` then apply.
     memory : path or joblib.Memory, optional
         A folder that keeps words, vectors and Gram matrices by the contents of the images, so that
         a search over the classifier's settings describes and encodes each fold only once.
     verbose : bool, default False
         Whether to show progress bars, on standard error or in a notebook.
+    channels : list of Channel, optional
+        Several kinds of feature, each with its own first four stages and its weight, in place of
+        those four arguments. An image's vector is the channels' vectors end to end.
+    mirror : bool, default False
+        Whether an image's vector is summed with that of its left-to-right mirror image.
 
     Attributes
     ----------
     features_, selection_, vocabulary_, encoding_, classifier_ : Stage
         The fitted stages. Those that were passed in stay unfitted.
+    channels_ : list of Channel
+        The fitted channels that are in use. If there are several, each has the first four stages.
+    mirror_ : bool
+        Whether the fitted model adds the mirror image's vector.
     classes_ : ndarray of shape (classes,)
         The sorted labels.
 
@@ -100,6 +109,7 @@ class BagOfFeatures(Stage):
     channels_: list[Channel]
     classifier_: Classifier
     encoder_: Engine
+    mirror_: bool
     reading_rule_: int
 
     def __init__(
@@ -118,6 +128,8 @@ class BagOfFeatures(Stage):
         encoder: "BagOfFeatures | str | os.PathLike[str] | None" = None,
         memory: Any = None,
         verbose: bool = False,
+        channels: Sequence[Channel] | None = None,
+        mirror: bool = False,
     ) -> None:
         self.features = features
         self.selection = selection
@@ -133,6 +145,8 @@ class BagOfFeatures(Stage):
         self.encoder = encoder
         self.memory = memory
         self.verbose = verbose
+        self.channels = channels
+        self.mirror = mirror
 
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Learn every stage. A fit that fails leaves the model as it was.
@@ -269,32 +283,8 @@ class BagOfFeatures(Stage):
     @property
     def vector_length(self) -> int:
         """D, the number of entries in an image's vector."""
-        return self._channel().vector_length
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The (D,) names of a vector's entries: `bagoffeatures0`, `bagoffeatures1` and so on.
-
-        Parameters
-        ----------
-        input_features : optional
-            Ignored. scikit-learn's pipelines pass it.
-        """
-        prefix = type(self).__name__.lower()
-        return np.array([f"{prefix}{index}" for index in range(self.vector_length)], object)
-
-    def set_output(self, *, transform: str | None = None) -> Self:
-        """Choose what `transform` returns, as for any scikit-learn transformer.
-
-        Parameters
-        ----------
-        transform : {"default", "pandas", "polars"} or None
-            A NumPy array, or that library's data frame. None changes nothing.
-        """
-        import sklearn  # noqa: F401 (transform makes data frames only once it is imported)
-
-        if transform is not None:
-            self._sklearn_output_config = {"transform": transform}
-        return self
+        check_is_fitted(self, "channels_")
+        return sum(channel.vector_length for channel in self.channels_)
 
     def set_params(self, **params: Any) -> Self:
         """Change settings. `vocabulary__size=64` reaches into a stage, even one left as None.
@@ -304,18 +294,17 @@ class BagOfFeatures(Stage):
         **params
             The new values, named as `get_params` names them.
         """
-        engine = engine_of(self)
         for name in {key.partition("__")[0] for key in params if "__" in key}:
-            if name in STAGES:
-                setattr(self, name, engine.channels[0].stage(name))
+            if name in STAGES and getattr(self, name) is None:
+                setattr(self, name, Channel().stage(name))
             elif name == "classifier":
-                self.classifier = engine.given_classifier
+                self.classifier = Engine([], self.classifier).given_classifier
         return super().set_params(**params)
 
     def check(self) -> None:
         """Raise `BadSetting` for a setting that cannot work."""
         engine_of(self).check_all()
-        _folder_of(self.memory)
+        folder_of(self.memory)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, TransformerTags
@@ -327,6 +316,8 @@ class BagOfFeatures(Stage):
 
     def _channel(self) -> Channel:
         check_is_fitted(self, "channels_")
+        if (count := len(self.channels_)) > 1:
+            raise AttributeError(f"this model has {count} channels: see the stages of channels_[i]")
         return self.channels_[0]
 
     def _take_learnt(self, engine: Engine) -> Self:
@@ -366,11 +357,7 @@ class BagOfFeatures(Stage):
 
     @contextmanager
     def _working(self, engine: Engine) -> Iterator[tuple[Context, NoCache]]:
-        with engine.working(), ExitStack() as cleanup:
-            cache = NO_CACHE
-            if folder := _folder_of(self.memory):
-                folder.mkdir(parents=True, exist_ok=True)  # the cache itself would fail silently
-                cache = cleanup.enter_context(closing(Cache(engine, {}, {}, folder)))
+        with engine.working(), cache_in(self.memory, engine) as cache:
             progress = progress_bar if self.verbose else no_progress
             yield replace(engine.context(), progress=progress), cache
 
@@ -386,37 +373,19 @@ class BagOfFeatures(Stage):
         tally.warn(stacklevel=3)
         return values
 
-    def _framed(self, values: torch.Tensor, images: Any) -> Any:
-        """The vectors as `set_output` asks. scikit-learn converts only a transformer's output."""
-        vectors = values.numpy()
-        if "sklearn" not in sys.modules:  # without which nobody can have asked for a data frame
-            return vectors
-        from sklearn.base import TransformerMixin
-
-        class ReadyVectors(TransformerMixin):
-            get_feature_names_out = self.get_feature_names_out
-
-            def transform(self, images: Any) -> np.ndarray:
-                return vectors
-
-        asked = getattr(self, "_sklearn_output_config", {})
-        return ReadyVectors().set_output(**asked).transform(images)
-
-
-def _folder_of(memory: Any) -> Path | None:
-    """Where `memory` keeps entries: for joblib's, within the folder that its `clear` empties."""
-    if hasattr(memory, "store_backend"):
-        memory = memory.store_backend and memory.store_backend.location
-    if not isinstance(memory, str | os.PathLike | None) or memory == "":
-        raise BadSetting("memory", memory, "the path of a folder, a joblib.Memory, or None")
-    return None if memory is None else Path(memory, "gpubof").expanduser()
-
 
 def engine_of(model: BagOfFeatures) -> Engine:
     """An engine with the model's present settings, which shares all that the model has learnt."""
-    channel = Channel(**{name: getattr(model, name) for name in STAGES})
-    settings = {name: getattr(model, name) for name in defaults_of(Engine) if name != "channels"}
-    engine = Engine([channel], **settings)
+    short = {name: getattr(model, name) for name in STAGES if getattr(model, name) is not None}
+    if short and model.channels is not None:
+        raise UserError(
+            f"{' and '.join(short)} cannot be set beside channels. Give each Channel its own, "
+            "or reach one by its place, as in channels__0__features__step"
+        )
+    settings = {name: getattr(model, name) for name in defaults_of(Engine)}
+    if model.channels is None:
+        settings["channels"] = [Channel(**short)]
+    engine = Engine(**settings)
     if "channels_" in vars(model):
         vars(engine).update({name: vars(model).get(name) for name in declared(Engine)})
     return engine
@@ -461,5 +430,7 @@ def load(
 def _model_of(engine: Engine) -> BagOfFeatures:
     settings = engine.get_params(deep=False)
     settings["encoder"] = engine.encoder and _model_of(engine.encoder)
-    [channel] = settings.pop("channels")
-    return BagOfFeatures(**channel.get_params(deep=False), **settings)._take_learnt(engine)
+    first, *others = engine.channels
+    if not others and (first.weight, first.max_side) == (1, None):
+        settings |= {name: getattr(first, name) for name in STAGES} | {"channels": None}
+    return BagOfFeatures(**settings)._take_learnt(engine)

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +12,13 @@ from gpubof.core import checks
 from gpubof.core.errors import UserError
 from gpubof.core.records import Features
 from gpubof.core.stage import check_is_fitted, is_own
+from gpubof.data.batches import Batches
+from gpubof.data.sources.inputs import Batch
 from gpubof.engine import Engine
 from gpubof.estimator import BagOfFeatures, engine_of
 from gpubof.runtime.context import Context
 from gpubof.runtime.threads import slices
+from gpubof.vectors import View, sides_of, views_of
 
 _LEAST_SPREAD = 0.02  # of the longer side; a sharper map shows single points' noise
 _POINTS_AT_ONCE = 4096
@@ -49,6 +51,10 @@ class Explanation:
         The probability of `label`, or None if the model has no calibration.
     why_no_shares : str or None
         Why `shares` and `bias` are None, if they are.
+    channels : ndarray of shape (N,)
+        The place in the model's `channels_` of each point's channel.
+    mirrored : ndarray of shape (N,)
+        Whether each point was found in the mirror image. Its position is flipped back.
 
     Examples
     --------
@@ -69,6 +75,8 @@ class Explanation:
     bias: float | None = None
     probability: float | None = None
     why_no_shares: str | None = None
+    channels: np.ndarray | None = None
+    mirrored: np.ndarray | None = None
 
     def heat_map(self, max_side: int = 300) -> np.ndarray:
         """Spread each share over its point's region, as a Gaussian.
@@ -111,7 +119,8 @@ def explain(model: BagOfFeatures, image: Any, label: Any = None) -> Explanation:
 
     A linear classifier's score is a bias plus one term for each entry of the vector. Each term is
     divided among the points in proportion to what they added to that entry, and under max pooling
-    it all goes to the winner. So the shares and the bias add up to the score.
+    it all goes to the winner. So the shares and the bias add up to the score. The points are those
+    of every channel, and with `mirror` also those of the mirror image.
 
     Parameters
     ----------
@@ -144,12 +153,11 @@ def explain(model: BagOfFeatures, image: Any, label: Any = None) -> Explanation:
     engine = engine_of(model)
     index = None if label is None else index_of_class(engine, label)
     with engine.working(), torch.no_grad():
-        batches, channel = engine.inputs(image).batches, engine.channel
+        batches = engine.inputs(image).batches
         if len(batches) != 1:
             raise UserError(f"explain takes one image, not {len(batches)}")
-        described = batches.then(partial(channel.describe, batches=batches))
-        [batch] = described.then(partial(channel.select, context=batches.context))
-        return explain_points(engine, batch.points, index, batches.context)
+        [batch] = batches
+        return explain_batch(engine, batch, batches, index)
 
 
 def index_of_class(engine: Engine, label: Any) -> int:
@@ -165,39 +173,81 @@ def index_of_class(engine: Engine, label: Any) -> int:
     raise UserError(f"the model has no class {label!r}. {some}: {', '.join(nearest)}")
 
 
-def explain_points(
-    engine: Engine, kept: Features, label_index: int | None, context: Context
+def explain_batch(
+    engine: Engine, batch: Batch, batches: Batches, label_index: int | None
 ) -> Explanation:
-    """From the points that selection kept of one image. Call it within `engine.working`."""
-    encoder, classifier = engine.channel.encoding_, engine.classifier_
+    """From the one image of `batches`, as it was read. Call it within `engine.working`."""
+    classifier, context, channels = engine.classifier_, batches.context, engine.channels_
     assert classifier is not None, "this engine was fitted without labels"
-    any_points = len(kept.descriptors) > 0
-    if any_points:
-        vectors = encoder.encode(kept, context)
-    else:
-        vectors = kept.strengths.new_zeros((1, engine.vector_length))
-    vectors = classifier.to_device(vectors)
-    scores = classifier.scores(vectors, context).numpy(force=True)
+    views = [_Seen.of(view, batch, batches) for view in views_of(channels, engine.mirror_)]
+    sums = [sum(one.vector for one in views if one.view.channel is own) for own in channels]
+    vectors = classifier.to_device(torch.cat(sums, 1))  # type: ignore[arg-type]
+    scores = classifier.apply(vectors, context).numpy(force=True)
     index = int(scores.argmax()) if label_index is None else label_index
-    height, width = kept.sizes[0].tolist()
+    height, width = (batch.images or batch.points).sizes[0].tolist()
     [predicted] = classifier.predict_from(scores).tolist()
     classes, calibrated = engine.classes.tolist(), classifier.calibrated_temperature_ is not None
+    places = [channels.index(one.view.channel) for one in views]
+    counts = [len(one.kept.descriptors) for one in views]
+    positions, scales = zip(*(one.regions(height, width) for one in views), strict=True)
     plain = Explanation(
         predicted=tuple(compress(classes, predicted)) if classifier.multi_label_ else predicted,
         label=classes[index],
         score=float(scores[0, index]),
         size=(height, width),
-        positions=kept.positions.numpy(force=True),
-        scales=kept.scales.numpy(force=True),
+        positions=np.concatenate(positions),
+        scales=np.concatenate(scales),
         probability=float(classifier.probabilities(scores)[0, index]) if calibrated else None,
+        channels=np.repeat(places, counts),
+        mirrored=np.repeat([one.view.mirrored for one in views], counts),
     )
-    for stage in encoder, classifier:
+    for stage in *(channel.encoding_ for channel in channels), classifier:
         if not is_own(type(stage)):  # even a subclass of ours may work in another way
             reason = f"gpubof cannot tell what a point adds in your own {type(stage).__name__}"
             return replace(plain, why_no_shares=reason)
     if (linear := classifier.terms(vectors, index)) is None:
         reason = f"{classifier!r} does not score by a sum over points, as a linear SVM does"
         return replace(plain, why_no_shares=reason)
-    terms, biases = linear[0].to(kept.descriptors.device), linear[1]
-    shares = encoder.shares(kept, terms, context) if any_points else kept.strengths
-    return replace(plain, shares=shares.numpy(force=True), bias=float(biases[0]))
+    terms = linear[0].to(batches.device).split([one.vector_length for one in channels], 1)
+    shares = [
+        one.shares(terms[place], sums[place], context)
+        for one, place in zip(views, places, strict=True)
+    ]
+    return replace(plain, shares=torch.cat(shares).numpy(force=True), bias=float(linear[1][0]))
+
+
+class _Seen(NamedTuple):
+    """The points that a channel keeps of one image or its mirror image, and their vector."""
+
+    view: View
+    kept: Features
+    vector: torch.Tensor
+
+    @classmethod
+    def of(cls, view: View, batch: Batch, batches: Batches) -> "_Seen":
+        channel, context = view.channel, batches.context
+        described = channel.describe(*sides_of(batch, batches, view.mirrored))
+        kept = channel.select(described, context).points
+        if len(kept.descriptors):
+            return cls(view, kept, channel.encoding_.encode(kept, context))
+        return cls(view, kept, kept.strengths.new_zeros((1, channel.vector_length)))
+
+    def regions(self, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """The points' positions and radii in the unflipped picture, which has this size."""
+        positions, scales = (
+            self.kept.positions.numpy(force=True),
+            self.kept.scales.numpy(force=True),
+        )
+        stretch = (np.array([width, height]) / self.kept.sizes[0, ::-1]).astype(np.float32)
+        if (stretch != 1).any():
+            positions, scales = (positions + 0.5) * stretch - 0.5, scales * stretch.mean()
+        if self.view.mirrored:
+            positions = np.stack([width - 1 - positions[:, 0], positions[:, 1]], 1)
+        return positions, scales
+
+    def shares(self, terms: torch.Tensor, total: Any, context: Context) -> torch.Tensor:
+        """Each point's part of its channel's terms, given the channel's whole vector."""
+        if not len(self.kept.descriptors):
+            return self.kept.strengths
+        own = torch.where(total != 0, terms * (self.vector / total), 0)
+        return self.view.channel.encoding_.shares(self.kept, own, context)

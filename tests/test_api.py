@@ -44,7 +44,7 @@ def model(labelled):
 def test_the_defaults_are_the_command_lines():
     default, configured = engine_of(BagOfFeatures()), engine_of(build_model(compose([])))
     for name in STAGES:
-        setattr(default.channel, name, default.channel.stage(name))
+        setattr(default.channels[0], name, default.channels[0].stage(name))
     default.classifier = default.given_classifier
     assert settings_of(configured) == settings_of(default)
 
@@ -265,7 +265,7 @@ def test_any_image_gives_a_whole_finite_vector(model, height, width, contrast):
 def test_a_costly_extractor_sees_each_training_image_once(labelled, monkeypatch):
     monkeypatch.setattr(gpubof.data.batches, "_FEWEST_CHUNKS", 2)
     few = PerDevice(cpu=2000, gpu=2000)  # so encoding cuts other batches
-    monkeypatch.setattr(gpubof.engine, "_BATCH_ENTRIES", few)
+    monkeypatch.setattr(gpubof.vectors, "_BATCH_ENTRIES", few)
     seen = []
 
     class Counting(DenseSIFT):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,21 +15,20 @@ from gpubof.cache.contents import contents_of
 from gpubof.cache.fingerprints import fingerprint, own_code, settings_of, users_code
 from gpubof.cache.loaded_code import loaded_code
 from gpubof.cache.store import Store
-from gpubof.channel import Channel, Encoded
+from gpubof.channel import STAGES, Channel, Encoded
 from gpubof.core.errors import UnreadableImage
 from gpubof.core.model_file import digest_of, flatten, rebuild
 from gpubof.core.stage import Stage, classes_within, clone, is_own, learnt_of
 from gpubof.data.decoders.read import read_pixels
 from gpubof.data.decoders.reading import Reading
-from gpubof.engine import Engine, NoCache
+from gpubof.engine import Engine
 from gpubof.inputs import Inputs
 from gpubof.runtime import machine
 from gpubof.runtime.devices import resolve_device
-from gpubof.runtime.timing import STAGES
+from gpubof.vectors import Keep, NoCache, View
 
 _POOLING = ("levels", "weights")  # gpubof's encoders learn the same whatever these are
-# These do not change a channel's vectors, or enter its key in another way, as the device does.
-_NOT_IN_KEY = {"channels", "classifier", "device", "backend", "threads", "encoder"}
+_ENCODING_STAGES = {"decode", "describe", "select", "vocabulary", "assign", "pool"}
 _QUICK_TO_READ = 4096  # a GPU remakes a cheap extractor's longer vectors as fast as they are read
 _SMALL_FILE = 1 << 18  # bytes, below which decoding is as quick as reading an entry
 
@@ -52,7 +52,8 @@ class Cache(NoCache):
         self._engine, self._digests, self._skipped = engine, digests, skipped
         self._device, self._store = resolve_device(engine.device), Store(folder)
         self._code = _installation(self._device)
-        self._listed: tuple[object, str] = (None, "")  # the latest images, and their digest
+        # The latest images, and their digests without and with colour.
+        self._listed: tuple[object, dict[bool, str]] = (None, {})
         self._keys: dict[Channel, str] = {}  # of the fitted channels
 
     def close(self) -> None:
@@ -89,65 +90,75 @@ class Cache(NoCache):
             draft.write(packed)
             draft.note = {"tree": tree, "size": len(packed)}
 
-    def replay(self, channel: Channel, inputs: Inputs) -> Iterator[Encoded] | None:
-        if not (entry := self._store.open(self._vectors_key(channel, inputs))):
+    def replay(self, view: View, inputs: Inputs) -> Iterator[Encoded] | None:
+        if not (entry := self._store.open(self._vectors_key(view, inputs))):
             return None
         file, note = entry
-        self.used |= set(STAGES) - {"classify"}
+        self.used |= _ENCODING_STAGES
         for index, reason in note["skipped"]:
             inputs.on_unreadable(UnreadableImage(inputs.images[index], reason))
-        return self._read_vectors(file, note["batches"], channel.vector_length)
+        return self._read_vectors(file, note["batches"], view.channel.vector_length)
 
-    def record(
-        self, channel: Channel, inputs: Inputs, parts: Iterator[Encoded]
-    ) -> Iterator[Encoded]:
-        length, paths = channel.vector_length, inputs.images
-        if self._device.type == "cuda" and channel.features_.cheap and length > _QUICK_TO_READ:
-            yield from parts
+    @contextmanager
+    def recording(self, view: View, inputs: Inputs) -> Iterator[Keep | None]:
+        length, paths = view.channel.vector_length, inputs.images
+        if self._device.type == "cuda" and view.channel.features_.cheap and length > _QUICK_TO_READ:
+            yield None
             return
-        key, batches = self._vectors_key(channel, inputs), []
+        key, batches = self._vectors_key(view, inputs), []
         with self._store.writing(key, 4 * length * len(paths)) as draft:
-            for part in parts:
-                if draft.file:
-                    draft.write(part.vectors.to("cpu", torch.float32).contiguous().numpy().data)
-                    counts = part.found, part.kept, part.empty.tolist()
-                    batches.append((part.indices.tolist(), *counts))
-                yield part
+
+            def keep(part: Encoded) -> None:
+                draft.write(part.vectors.to("cpu", torch.float32).contiguous().numpy().data)
+                batches.append((part.indices.tolist(), part.found, part.kept, part.empty.tolist()))
+
+            yield keep if draft.file else None
             skipped = self._skipped
             listed = enumerate(paths if skipped else ())  # only a run skips, and it has only paths
             reasons = [(at, skipped[one].reason) for at, one in listed if one in skipped]
             draft.note = {"batches": batches, "skipped": reasons}
 
     def remember(
-        self, training: Inputs, name: str, settings: object, compute: Callable[[], torch.Tensor]
+        self,
+        views: Sequence[View],
+        training: Inputs,
+        name: str,
+        settings: object,
+        compute: Callable[[], torch.Tensor],
     ) -> torch.Tensor:
         if self._device.type == "cuda":  # it computes these more quickly than a disk reads them
             return compute()
-        vectors = [self._vectors_key(channel, training) for channel in self._engine.channels_]
+        vectors = [self._vectors_key(view, training) for view in views]
         key = fingerprint(
             vectors, _labels_of(training), _code_of(self._engine), name, settings_of(settings)
         )
         return torch.from_numpy(self._array(key, name, lambda: compute().contiguous().numpy()))
 
-    def _contents(self, inputs: Inputs) -> str:
+    def _contents(self, inputs: Inputs, colour: bool) -> str:
         if self._listed[0] is not inputs.images:
-            reading, colour = self._engine.reading, self._engine.needs_colour
-            self._listed = inputs.images, contents_of(inputs.images, reading, colour, self._digests)
-        return self._listed[1]
+            self._listed = inputs.images, {}
+        images, digests = self._listed
+        if colour not in digests:
+            digests[colour] = contents_of(images, self._engine.reading, colour, self._digests)
+        return digests[colour]
 
-    def _vectors_key(self, channel: Channel, inputs: Inputs) -> str:
+    def _vectors_key(self, view: View, inputs: Inputs) -> str:
+        channel = view.channel
         if channel not in self._keys:
             # A channel counts by what it has learnt, whether that was here or in another model.
-            self._keys[channel] = fingerprint(digest_of(learnt_of(channel)), settings_of(channel))
-        return fingerprint(self._keys[channel], self._conditions(channel, inputs))
+            stages = [channel.stage(name) for name in STAGES]
+            self._keys[channel] = fingerprint(digest_of(learnt_of(channel)), settings_of(stages))
+        return fingerprint(self._keys[channel], view.mirrored, self._conditions(channel, inputs))
 
     def _conditions(self, channel: Channel, inputs: Inputs) -> str:
-        """All but the channel's own values that decides what it makes of the inputs."""
-        general = self._engine.origin.get_params(deep=False)
+        """All but its stages that decides what a channel makes of the inputs.
+
+        Its weight, its place and the other channels do not, so that sweeps over them share work.
+        """
+        context = inputs.batches.context
         return fingerprint(
-            self._code, _code_of(channel), self._contents(inputs), self._engine.reading,
-            settings_of({name: general[name] for name in general.keys() - _NOT_IN_KEY}),
-            inputs.batches.context.backend,
+            self._code, _code_of(channel), self._contents(inputs, channel.needs_colour),
+            self._engine.reading, settings_of(channel.max_side), context.seed, context.backend,
         )  # fmt: skip
 
     def _read_vectors(self, file: BinaryIO, batches: list[Any], length: int) -> Iterator[Encoded]:

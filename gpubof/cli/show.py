@@ -85,8 +85,9 @@ def _overridden(saved: "Engine", asked: "Engine", overrides: list[str]) -> "Engi
     for override in overrides:
         key = override.partition("=")[0].lstrip("+~")
         if key.partition(".")[0] == "selection":
-            saved.channel.selection = asked.channel.selection
-            vars(saved.channel).pop("selection_", None)
+            for channel in saved.channels_:
+                channel.selection = asked.channels[0].selection
+                vars(channel).pop("selection_", None)
         elif key in _FREE:
             name = key.rpartition(".")[2]
             for engine in saved, saved.origin:  # a borrowed encoder has its own reading and seed

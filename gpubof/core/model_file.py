@@ -21,7 +21,7 @@ from gpubof.core.errors import UserError
 from gpubof.core.learnt import declared
 from gpubof.core.stage import Stage, defaults_of, is_learnt, is_own, learnt_of
 
-FORMAT = 2
+FORMAT = 3
 _SIGNS_OF_DAMAGE = (
     SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError,
 )  # fmt: skip

@@ -148,13 +148,14 @@ class Stage:
         Parameters
         ----------
         deep : bool, default True
-            Whether to add those of inner stages, as `stage__setting`.
+            Whether to add those of inner stages, as `stage__setting`. The stages in a list go by
+            their places, as in `channels__0__weight`.
         """
         params = {}
         for key in defaults_of(type(self)):
             params[key] = value = getattr(self, key)
-            if deep and _is_estimator(value) and key not in self.frozen:
-                params |= {f"{key}__{name}": inner for name, inner in value.get_params().items()}
+            if deep and key not in self.frozen:
+                params |= _inner_params(key, value)
         return params
 
     def set_params(self, **params: Any) -> Self:
@@ -177,7 +178,7 @@ class Stage:
             else:
                 setattr(self, key, value)
         for key, values in nested.items():
-            getattr(self, key).set_params(**values)
+            setattr(self, key, _with_params(getattr(self, key), key, values))
         return self
 
     def get_metadata_routing(self) -> Any:
@@ -262,6 +263,38 @@ class Stage:
 
 def _is_estimator(value: object) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)
+
+
+def _inner_params(key: str, value: Any) -> dict[str, Any]:
+    if _is_estimator(value):
+        return {f"{key}__{name}": inner for name, inner in value.get_params().items()}
+    params: dict[str, Any] = {}
+    for place, item in enumerate(value if isinstance(value, list | tuple) else ()):
+        if _is_estimator(item):
+            params |= {f"{key}__{place}": item, **_inner_params(f"{key}__{place}", item)}
+    return params
+
+
+def _with_params(value: Any, key: str, params: Mapping[str, Any]) -> Any:
+    """A stage with these settings changed, or a new list whose items they name by place."""
+    if _is_estimator(value):
+        value.set_params(**params)
+        return value
+    if not isinstance(value, list | tuple):
+        raise UserError(f"Invalid parameter {key}__{next(iter(params))}: {key} is {value!r}")
+    items = {str(place): item for place, item in enumerate(value)}
+    nested = defaultdict[str, dict[str, Any]](dict)
+    for name, setting in params.items():
+        place, _, inner = name.partition("__")
+        if place not in items:
+            raise UserError(f"Invalid parameter {key}__{name}: {key} has {', '.join(items)}")
+        if inner:
+            nested[place][inner] = setting
+        else:
+            items[place] = setting
+    for place, values in nested.items():
+        items[place] = _with_params(items[place], f"{key}__{place}", values)
+    return type(value)(items.values())
 
 
 def clone(value: Value) -> Value:

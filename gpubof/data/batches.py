@@ -136,15 +136,21 @@ class Batches:
 
         return self.context.ranks.merge(own_results(), leader_only)
 
-    def features_once(self, batch: Batch, extract: Callable[[], Features]) -> Features:
-        """A batch's features, which are retained for the next pass if all images' would fit."""
-        if (features := self._features.get(batch.indices)) is not None:
+    def features_once(
+        self, batch: Batch, extract: Callable[[], Features], extractor: object = None
+    ) -> Features:
+        """An extractor's features of a batch, retained for the next pass if all would fit."""
+        if (features := self._features.get(extractor, batch.indices)) is not None:
             return features
         features = extract()
-        size = features.descriptors.nbytes * len(self) / len(batch)
-        if self.retain and size <= min(_RETAINED_FEATURE_BYTES, free_bytes(self.device) / 2):
-            self._features.add(batch.indices, features, len(self))
+        if self.retain:
+            room = min(_RETAINED_FEATURE_BYTES, free_bytes(self.device) / 2)
+            self._features.add(extractor, Batch(batch.indices, None, features), len(self), room)
         return features
+
+    def unretained(self) -> "Batches":
+        """The stream for altered images, whose features are not the retained ones."""
+        return replace(self, retain=False, _features=RetainedFeatures())
 
     def own_chunks(self) -> Sequence[slice]:
         """This rank's spans of images. They are cut in one way whatever the threads and ranks."""

@@ -19,11 +19,12 @@ from gpubof.core.stage import clone
 from gpubof.data.sources.folders import Item
 from gpubof.data.sources.inputs import Handler, Pictures, fail
 from gpubof.data.sources.split import Protocol, Split
-from gpubof.engine import NO_CACHE, Engine
+from gpubof.engine import Engine
 from gpubof.experiment.inputs_id import inputs_id
 from gpubof.experiment.metrics import Prediction
 from gpubof.inputs import Inputs, Tally
 from gpubof.runtime.context import Context
+from gpubof.vectors import NO_CACHE
 
 log = logging.getLogger("gpubof")
 

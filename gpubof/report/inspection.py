@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.channel import Channel
 from gpubof.core.errors import UserError
 from gpubof.core.learnt import leaves_of
 from gpubof.core.records import Features
 from gpubof.core.stage import Stage, clone, learnt_of
 from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import read_pixels
-from gpubof.data.sources.inputs import Batch
 from gpubof.engine import Engine
-from gpubof.explanation import explain_points, index_of_class
+from gpubof.explanation import explain_batch, index_of_class
 from gpubof.ops.pooling.pyramid import Pyramid
 from gpubof.report.panels import Points, View
 from gpubof.saliency.base import SaliencyModel
@@ -30,17 +30,13 @@ def inspect_image(engine: Engine, path: Path, label: Any = None) -> View:
     """
     index = None if label is None else index_of_class(engine, label)
     with engine.working(), torch.no_grad():
-        batches, channel = engine.inputs([path]).batches, copy(engine.channel)
-        context, learnt = batches.context, learnt_of(channel)
-        if "features_" not in learnt:
-            channel.features_ = clone(channel.stage("features")).fit(batches, context)
-        described = batches.then(partial(channel.describe, batches=batches))
-        [batch] = described
-        if "selection_" not in learnt:
-            channel.selection_ = _fit_rule(channel.stage("selection"), described, batch)
+        batches, engine = engine.inputs([path]).batches, copy(engine)
+        engine.channels_ = [_ready(one, batches) for one in engine.used_channels]
+        channel, context, [whole] = engine.channels_[0], batches.context, batches
+        batch = channel.describe(whole, batches)
         kept = channel.select(batch, context).points
 
-        saliency, encoder = _saliency_model(channel.selection_), learnt.get("encoding_")
+        saliency, encoder = _saliency_model(channel.selection_), learnt_of(channel).get("encoding_")
         pyramid = Pyramid(getattr(channel.stage("encoding"), "levels", 0))
         cells = pyramid.finest_cells(kept).bincount(minlength=pyramid.side**2)
         if batch.images is None:  # ready-made features come without their picture
@@ -61,16 +57,28 @@ def inspect_image(engine: Engine, path: Path, label: Any = None) -> View:
             view.words = encoder.words(kept, context).numpy(force=True)
             view.vocabulary = encoder.vocabulary_.words_.numpy(force=True)
         if learnt_of(engine).get("classifier_") is not None:
-            view.explanations.append(best := explain_points(engine, kept, None, context))
+            view.explanations.append(best := explain_batch(engine, whole, batches, None))
             if index not in (None, index_of_class(engine, best.label)):
-                view.explanations.append(explain_points(engine, kept, index, context))
+                view.explanations.append(explain_batch(engine, whole, batches, index))
         return view
 
 
-def _fit_rule(rule: Selection, described: Batches, batch: Batch) -> Selection:
+def _ready(channel: Channel, batches: Batches) -> Channel:
+    """A copy of the channel that can describe and select."""
+    channel = copy(channel)
+    if "features_" not in vars(channel):
+        channel.features_ = clone(channel.stage("features")).fit(batches, batches.context)
+    if "selection_" not in vars(channel):
+        described = batches.then(partial(channel.describe, batches=batches))
+        channel.selection_ = _fit_rule(channel.stage("selection"), described)
+    return channel
+
+
+def _fit_rule(rule: Selection, described: Batches) -> Selection:
     try:
         return clone(rule).fit(described, described.context)
     except UserError as error:
+        [batch] = described
         if not len(batch.points.descriptors):  # too small to learn from, and nothing to select
             return KeepAll()
         raise UserError(

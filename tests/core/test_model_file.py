@@ -37,8 +37,8 @@ def rewritten(tmp_path, old="", new="", **metadata):
 
 
 def test_a_newer_format_says_to_upgrade(tmp_path):
-    with pytest.raises(UserError, match=r"format 3.*upgrade gpubof"):
-        load(rewritten(tmp_path, gpubof_format="3"))
+    with pytest.raises(UserError, match=r"format 4.*upgrade gpubof"):
+        load(rewritten(tmp_path, gpubof_format="4"))
 
 
 @pytest.mark.parametrize(
@@ -87,14 +87,14 @@ def test_a_file_holds_a_list_of_channels_and_the_classifier(tmp_path):
     with safe_open(tmp_path / "model", "pt") as file:
         metadata = file.metadata()
     learnt = json.loads(metadata["model"])["learnt"]
-    assert (metadata["gpubof_format"], learnt["classifier_"]["class"]) == ("2", "gpubof.SVM")
+    assert (metadata["gpubof_format"], learnt["classifier_"]["class"]) == ("3", "gpubof.SVM")
     assert [channel["learnt"]["selection_"]["class"] for channel in learnt["channels_"]] == [
         "gpubof.IKS"
     ]
     engine = engine_of(load(KEPT))
     engine.channels, engine.channels_ = 2 * engine.channels, 2 * engine.channels_
     engine.save(tmp_path / "model")
-    with pytest.raises(UserError, match=r"1 channel, not 2.*upgrade gpubof"):
+    with pytest.raises(UserError, match="do not suit its classifier"):
         load(tmp_path / "model")
 
 

@@ -18,7 +18,7 @@ def spelt_out(value):
 def settings_of(model):
     """Every setting, with a stage left as None spelt as its default."""
     engine = engine_of(model)
-    stages = {name: engine.channel.stage(name) for name in STAGES}
+    stages = {name: engine.channels[0].stage(name) for name in STAGES}
     return spelt_out(model.set_params(**stages, classifier=engine.given_classifier))
 
 
