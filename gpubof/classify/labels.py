@@ -93,7 +93,9 @@ def _plain(labels: Any) -> np.ndarray | list[Any]:
         if values.dtype != object or values.ndim != 1 or not any(map(_is_list, values)):
             return values
         labels = values
-    rows = [*map(_unwrapped, labels)]
+    if _are_simple(rows := list(labels)):
+        return rows
+    rows = [*map(_unwrapped, rows)]
     if not any(map(_is_list, rows)):
         return rows
     if not all(map(_is_list, rows)):
@@ -109,6 +111,11 @@ def _plain(labels: Any) -> np.ndarray | list[Any]:
         ):
             return np.array(rows)
     return rows
+
+
+def _are_simple(items: list[Any]) -> bool:
+    """Whether all are text, or all whole numbers. Such labels need no look at each one."""
+    return {*map(type, items)} in ({str}, {int})
 
 
 def _unwrapped(item: Any) -> Any:
@@ -130,6 +137,8 @@ def _are_lists(given: np.ndarray | list[Any]) -> bool:
 
 def _checked(labels: np.ndarray | list[Any]) -> np.ndarray:
     items = labels if isinstance(labels, list) else labels.tolist()
+    if _are_simple(items):
+        return np.asarray(labels)
     unusable = any(_is_list(item) or _is_missing(item) for item in items)
     if unusable or len({isinstance(item, str) for item in items}) > 1:
         raise UserError("labels must be all text or all numbers, with none missing")

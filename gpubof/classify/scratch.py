@@ -20,6 +20,7 @@ from gpubof.ops.gram.dense import Dense
 from gpubof.runtime.devices import PerDevice, free_bytes
 
 _KEPT_BYTES = PerDevice(1 << 28, 1 << 62)
+_SPARSE_FACTOR = 8  # fewer sparse blocks are kept, since their solver copies those that it needs
 _REMEDY = "Set TMPDIR to a folder with more room, or use fewer images or words."
 
 
@@ -44,11 +45,15 @@ class Scratch:
         self._file, self._lock = file, threading.Lock()
         self._readers: list[Callable[[], Block]] = []
         room, sizes = min((free_bytes(device) - reserved) // 2, _KEPT_BYTES.on(device)), []
+        self.entries: list[int] = []  # that each block stores
+        self.sparse = True  # whether every block is
         for block in blocks:
             sizes.append(len(block))
             if block.nbytes >= 4 * math.prod(block.shape):  # too few zeros to gain by sparsity
                 block = Dense(block.dense().contiguous())
-            room -= block.nbytes
+            self.entries.append(block.entries)
+            self.sparse &= not isinstance(block, Dense)
+            room -= block.nbytes * (_SPARSE_FACTOR if self.sparse else 1)
             self._readers.append(partial(copy, block) if room >= 0 else self._put(block))
         self.spans = spans_of(sizes)
 

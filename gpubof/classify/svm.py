@@ -73,7 +73,7 @@ class SVM(StreamingClassifier):
     max_steps : int, default 1000000
         The dual solver's limit for each class. A solver that reaches its limit warns.
     max_primal_steps : int, default 1000
-        The primal solver's limit. Each step reads the vectors twice.
+        The primal solver's limit, for its sweeps of coordinate descent and its steps of L-BFGS.
     class_weight : {None, "balanced"}, default None
         "balanced" weights each class's SVM as scikit-learn does a binary problem: C is multiplied
         by n / 2m for a point on a side that has m of the n points.
@@ -335,14 +335,17 @@ class SVM(StreamingClassifier):
         blocks = self._joined_blocks(batches, context.backend)
         with spilled(blocks, label_indices.device, reserved) as scratch:
             balanced = self.class_weight == "balanced"
-            solver = primal.PrimalSolver(scratch, length, label_indices, classes, balanced)
+            solver = primal.PrimalSolver(
+                scratch, length, label_indices, classes, balanced, context.seed
+            )
             if self.C == "auto":
-                self.C_, held_out = solver.choose_cost(steps, context.seed)
+                self.C_, held_out = solver.choose_cost(steps)
             else:
-                self.C_, held_out = float(self.C), None
-            solver.solve(self.C_, steps)
-            (weights, self.biases_), unconverged = solver.solution(), solver.unconverged
-            held_out = held_out or solver.held_out(self.C_, context.seed)
+                self.C_, held_out = float(self.C), solver.held_out(float(self.C), steps)
+            unconverged = solver.solve(self.C_, steps)
+            weights, self.biases_ = solver.solution()
+            # Where no point could be spared, the training points' own scores serve.
+            held_out = held_out or solver.scored(np.arange(len(label_indices)))
         self._calibrate(held_out, label_indices.cpu().numpy())
         for svm, columns, share in self._pieces:
             svm.weights_ = weights[:, columns] * share**0.5

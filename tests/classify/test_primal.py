@@ -18,7 +18,7 @@ from vectors import hellinger, histograms, l2, signed
 
 import gpubof
 from gpubof import SVM, Context, ResultWarning, UserError, VectorKind
-from gpubof.classify import blocks, primal, scratch, svm
+from gpubof.classify import blocks, lbfgs, primal, scratch, svm, sweeps
 from gpubof.classify.normalise import Normalisation
 from gpubof.ops.gram.dense import Dense
 from gpubof.runtime import devices
@@ -55,6 +55,44 @@ def test_reaches_the_minimum_that_scikit_learn_finds(make, normalised, C, device
     np.testing.assert_allclose(ours, theirs, rtol=primal.TOLERANCE)
     expected = peer.decision_function(normalised(test))
     np.testing.assert_allclose(model.decision_function(test), expected, atol=0.05)
+
+
+def excess_over_the_minimum(model, train, labels):
+    """The largest share by which a class's objective is above that of liblinear's solution."""
+    peer = LinearSVC(C=model.C_, dual=False, intercept_scaling=1000, tol=1e-12, max_iter=100_000)
+    peer.fit(points := hellinger(train), labels)
+    ours = objectives(model.weights_.numpy(), model.biases_.numpy(), points, labels, model.C_)
+    return (ours / objectives(peer.coef_, peer.intercept_, points, labels, model.C_)).max() - 1
+
+
+@pytest.mark.parametrize(("C", "window"), [(1e-4, 10**9), (10, 10**9), (100, 10**9), (10, 3000)])
+def test_coordinate_descent_alone_reaches_the_minimum(C, window, monkeypatch):
+    """Eighteen classes make two groups. The small windows each lack most of them."""
+    monkeypatch.setattr(lbfgs, "minimise", lambda *_: pytest.fail("L-BFGS was needed"))
+    monkeypatch.setattr(sweeps, "_WINDOW_ENTRIES", window)
+    monkeypatch.setattr(blocks, "_ROWS", PerDevice(1, 1))
+    train, labels = histograms(270, classes=18)
+    train[7] = 0
+    with using_threads(1):
+        model = SVM(solver="primal", C=C).fit(train, labels)
+    assert excess_over_the_minimum(model, train, labels) < 1e-4
+    with using_threads(3):
+        assert torch.equal(clone(model).fit(train, labels).weights_, model.weights_)
+
+
+def test_l_bfgs_finishes_what_coordinate_descent_leaves(monkeypatch):
+    monkeypatch.setattr(primal, "_MOST_SWEEPS", 2)
+    train, labels = histograms(200)
+    model = SVM(solver="primal").fit(train, labels)
+    assert excess_over_the_minimum(model, train, labels) < primal.TOLERANCE
+
+
+@pytest.mark.slow
+def test_columns_beyond_two_bytes_are_swept():
+    train, labels = histograms(60)
+    wide = np.hstack([np.zeros((60, 70_000), np.float32), train])
+    weights = [SVM(solver="primal").fit(vectors, labels).weights_ for vectors in (train, wide)]
+    np.testing.assert_allclose(weights[1][:, 70_000:], weights[0], atol=1e-4)
 
 
 @pytest.mark.slow

@@ -12,12 +12,14 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.svm import SVC
 from vectors import hellinger, histograms, mixtures
 
-from gpubof import SVM, Classifier, NaiveBayes, ResultWarning, UserError
+from gpubof import SVM, Classifier, Context, NaiveBayes, ResultWarning, UserError
 from gpubof.classify import blocks, naive_bayes, primal
 from gpubof.classify.calibration import fit_temperature, to_probabilities
+from gpubof.classify.design import DesignMatrix
 from gpubof.classify.folds import calibration_folds, folds_of
 from gpubof.core.learnt import check_fitted
 from gpubof.core.model_file import read_stage, write_stage
+from gpubof.ops.coordinate_descent import Machines
 from gpubof.runtime.devices import PerDevice
 
 MODELS = [
@@ -151,22 +153,30 @@ def test_the_work_is_bounded_however_many_points_there_are(held_out, monkeypatch
     assert len(held_out[0].points) == 40
 
 
-def test_the_primal_takes_fewer_passes_to_calibrate_than_to_learn(monkeypatch):
-    passes, solve, scores = [], primal.PrimalSolver.solve, primal._DesignMatrix.scores
+@pytest.mark.parametrize(
+    ("backend", "owner", "method"),
+    [("library", DesignMatrix, "scores"), ("fused", Machines, "sweep")],
+)
+def test_the_primal_takes_fewer_passes_to_calibrate_than_to_learn(
+    backend, owner, method, monkeypatch
+):
+    passes, solve, one_pass = [], primal.PrimalSolver.solve, getattr(owner, method)
 
-    def counted_solve(*arguments):
+    def counted_solve(*arguments, **options):
         passes.append(0)
-        solve(*arguments)
+        return solve(*arguments, **options)
 
-    def counted_scores(*arguments):
+    def counted_pass(*arguments):
         passes[-1] += 1
-        return scores(*arguments)
+        return one_pass(*arguments)
 
     monkeypatch.setattr(primal.PrimalSolver, "solve", counted_solve)
-    monkeypatch.setattr(primal._DesignMatrix, "scores", counted_scores)
-    SVM(solver="primal").fit(*histograms(300))
-    learning, calibrating = passes
-    assert calibrating < 0.75 * learning
+    monkeypatch.setattr(owner, method, counted_pass)
+    SVM(solver="primal").fit(*histograms(300), Context(backend))
+    monkeypatch.setattr(primal.PrimalSolver, "held_out", lambda *_: None)
+    SVM(solver="primal").fit(*histograms(300), Context(backend))
+    calibrating, finishing, learning_alone = passes
+    assert calibrating + finishing < 1.75 * learning_alone
 
 
 def test_the_temperature_is_stored_and_a_model_without_one_says_to_refit(tmp_path):

@@ -50,6 +50,11 @@ class Block(ABC):
 
     @property
     @abstractmethod
+    def entries(self) -> int:
+        """How many values are stored."""
+
+    @property
+    @abstractmethod
     def nbytes(self) -> int: ...
 
     def __len__(self) -> int:

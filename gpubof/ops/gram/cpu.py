@@ -113,6 +113,10 @@ class Sparse(Block):
         return self.starts.shape[1] - 1, self.length
 
     @property
+    def entries(self) -> int:
+        return len(self.values)
+
+    @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
 

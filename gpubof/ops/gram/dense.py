@@ -47,6 +47,10 @@ class Dense(Block):
         return len(self.values), self.values.shape[1]
 
     @property
+    def entries(self) -> int:
+        return self.values.numel()
+
+    @property
     def nbytes(self) -> int:
         return self.values.nbytes
 
