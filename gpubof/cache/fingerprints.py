@@ -9,15 +9,16 @@ from functools import cache
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
 import gpubof
 from gpubof.core.stage import Stage, classes_within, is_own
 from gpubof.runtime.files import file_digest
-from gpubof.runtime.ranks import Ranks
-from gpubof.runtime.threads import slices, thread_map
+
+if TYPE_CHECKING:  # a repeated job uses this module, and must not wait for torch
+    from gpubof.runtime.ranks import Ranks
 
 _PACKAGE = Path(gpubof.__file__).parent
 
@@ -27,8 +28,9 @@ def fingerprint(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
 
 
-def digests_of(paths: Sequence[str], ranks: Ranks) -> dict[str, str]:
+def digests_of(paths: Sequence[str], ranks: "Ranks") -> dict[str, str]:
     """The digest of each file's contents, by its path. The ranks share the reading."""
+    from gpubof.runtime.threads import slices, thread_map
 
     def share() -> Iterator[list[str]]:
         own = ranks.share(paths)

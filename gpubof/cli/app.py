@@ -5,7 +5,7 @@ import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hydra
 from hydra.conf import HydraConf
@@ -19,13 +19,17 @@ from gpubof.cli.messages import ending_on_mistakes, print_any_name
 from gpubof.cli.optimisers import is_optimiser, require_validation
 from gpubof.cli.overrides import is_sweep, quote_paths
 from gpubof.cli.process import hydra_process
-from gpubof.cli.settings import Settings, build_job, checked_settings, options_in_use
-from gpubof.cli.sweeps import ending_with_table, recording_failure, sweep_resolvers
+from gpubof.cli.settings import Settings, build_data, build_job, checked_settings, options_in_use
+from gpubof.cli.shortcuts import composing_once
+from gpubof.cli.sweeps import ending_with_table, recording_failure, start_of, sweep_resolvers
 from gpubof.core.errors import UserError
 from gpubof.experiment.folders import JOB_SETTINGS
-from gpubof.experiment.results import score_of, summary
+from gpubof.experiment.results import Result, score_of, summary
 from gpubof.experiment.run_folder import RunFolder
 from gpubof.experiment.settings import CONFIG_FOLDER
+
+if TYPE_CHECKING:
+    from gpubof.experiment.run import Job
 
 log = logging.getLogger("gpubof")
 
@@ -55,21 +59,30 @@ def _hydra_files(config: DictConfig, hydra_config: HydraConf) -> dict[str, str]:
 
 
 def _run(config: DictConfig, folder: RunFolder, sweep: Path | None) -> float | None:
-    settings = checked_settings(config, HydraConfig.get().overrides.task)  # before torch loads
+    settings = checked_settings(config, HydraConfig.get().overrides.task)
+    notes = _notes(settings, folder.in_sweep)
 
-    from gpubof.cli.placement import placed
-    from gpubof.cli.progress import progress
-    from gpubof.experiment.run import run
-    from gpubof.runtime.progress import no_progress
+    from gpubof.experiment.repeats import Repeats
 
-    job = replace(build_job(settings), notes=_notes(settings, folder.in_sweep))
-    with placed(job.model, HydraConfig.get().launcher, sweep):
-        result = run(job, folder, no_progress if _rank() else progress)
+    repeats = Repeats(settings, build_data(settings), folder, start_of(sweep) if sweep else None)
+    if (result := repeats.earlier_result(notes)) is None:
+        with repeats.watching() as data:
+            result = _compute(replace(build_job(settings), data=data, notes=notes), folder, sweep)
     if result is None:
         return None
     for line in summary(result, folder.path).splitlines():
         log.info("%s", line)
     return score_of(result)
+
+
+def _compute(job: "Job", folder: RunFolder, sweep: Path | None) -> Result | None:
+    from gpubof.cli.placement import placed
+    from gpubof.cli.progress import progress
+    from gpubof.experiment.run import run
+    from gpubof.runtime.progress import no_progress
+
+    with placed(job.model, HydraConfig.get().launcher, sweep):
+        return run(job, folder, no_progress if _rank() else progress)
 
 
 def _notes(settings: Settings, in_sweep: bool) -> dict[str, Any]:
@@ -102,5 +115,6 @@ def main(arguments: list[str]) -> int:
 
 
 def _launch(arguments: list[str]) -> None:
-    with hydra_process(quote_paths(arguments)), composing(), sweep_resolvers():
+    quoted = quote_paths(arguments)
+    with hydra_process(quoted), composing(), composing_once(quoted), sweep_resolvers():
         hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run_job)()

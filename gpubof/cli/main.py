@@ -11,6 +11,8 @@ from gpubof.cli.signals import INTERRUPTED, stopping_promptly
 
 SUBCOMMANDS = ("cache", "doctor", "download", "encode", "predict", "report", "show")
 _CLOSED_PIPE = 141  # what a shell reports of any program that SIGPIPE ends
+# The garbage collector first runs after more objects than the imports make, which all stay alive.
+_OBJECTS_OF_IMPORTS, _OBJECTS_A_COLLECTION = 1_000_000, 100_000
 
 
 def main() -> None:
@@ -31,7 +33,8 @@ def main() -> None:
 
 def console() -> None:
     """`main` as a whole process, without the second that collecting imported modules would take."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(_OBJECTS_OF_IMPORTS)
+    gc.callbacks.append(lambda phase, details: gc.set_threshold(_OBJECTS_A_COLLECTION))
     try:
         main()
     finally:

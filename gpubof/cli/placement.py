@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
-from joblib import effective_n_jobs
 
 from gpubof.estimator import BagOfFeatures
 from gpubof.runtime.gpus import usable_gpus
@@ -24,6 +23,8 @@ def placed(model: BagOfFeatures, launcher: Any, sweep: Path | None) -> Iterator[
     neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     parallel = sweep is not None and "n_jobs" in launcher
     if parallel:
+        from joblib import effective_n_jobs
+
         neighbours = min(effective_n_jobs(launcher.n_jobs), len(gpus) or allowed_cores())
     if model.threads is None:
         model.threads = max(1, allowed_cores() // neighbours)

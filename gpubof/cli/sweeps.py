@@ -22,10 +22,7 @@ from gpubof.experiment.folders import JOB_SETTINGS, SWEEP_SETTINGS, is_our_hydra
 from gpubof.experiment.results import read_result
 from gpubof.experiment.run_folder import RunFolder
 from gpubof.experiment.settings import settings_id
-from gpubof.report.sweep import Sweep
-from gpubof.report.table import terminal_text
 from gpubof.runtime.outputs import in_the_way
-from gpubof.studies import additions_to
 
 log = logging.getLogger("gpubof")
 
@@ -74,10 +71,17 @@ def job_name(*, _root_: DictConfig) -> str:
     """A job's folder within its sweep's: where its settings ran before, or else a new name."""
     settings, hydra = _as_written(_root_), _root_.hydra
     sweep, identity = Path(hydra.runtime.cwd, hydra.sweep.dir), settings_id(settings)
-    with suppress(FileNotFoundError, KeyError):
-        return _jobs_by_settings(sweep, (sweep / SWEEP_SETTINGS).stat().st_mtime_ns)[identity]
+    if (started := start_of(sweep)) and identity in (known := _jobs_by_settings(sweep, started)):
+        return known[identity]
     words = [settings.get("row"), f"seed{settings.get('seed')}", identity[:12]]
     return re.sub(r"[^\w.-]", "_", "-".join(str(word)[:40] for word in words if word))
+
+
+def start_of(sweep: Path) -> int | None:
+    """A number that is new each time that a sweep starts, and the same in all its workers."""
+    with suppress(FileNotFoundError):
+        return (sweep / SWEEP_SETTINGS).stat().st_mtime_ns
+    return None
 
 
 @lru_cache(maxsize=1)
@@ -153,6 +157,10 @@ def ending_with_table() -> Iterator[None]:
 
 def _print_table() -> None:
     if (folder := SweepStart.folder) and jobs_under(folder):
+        from gpubof.report.sweep import Sweep  # here, since a single run prints no table
+        from gpubof.report.table import terminal_text
+        from gpubof.studies import additions_to
+
         sweep = Sweep.read(folder)
         table = terminal_text(sweep, additions_to(sweep))
         print(f"\n{table}\n\nFor plots and a page: gpubof report {folder}")

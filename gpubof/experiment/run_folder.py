@@ -14,11 +14,11 @@ from gpubof.runtime.files import naming, write_text
 
 log = logging.getLogger("gpubof")
 # The result is put in place last, so that a folder with a result has the other files too.
-_FILES = (MODEL, PREDICTIONS, SPLIT, RESULT)
+FILES = (MODEL, PREDICTIONS, SPLIT, RESULT)
 
 
 class RunFolder:
-    """Where a job writes. All methods but `held` are for use inside `held`.
+    """Where a job writes. All methods but `held` and `when_finished` are for use inside `held`.
 
     Parameters
     ----------
@@ -39,13 +39,23 @@ class RunFolder:
         self._log_name, self._records = log_name, records
         self._output = output_folder(path)
         self._earlier_log_bytes = 0
+        self._listeners: list[Callable[[bool], None]] = []
+
+    @contextmanager
+    def when_finished(self, listener: Callable[[bool], None]) -> Iterator[None]:
+        """Call `listener(is_new)` once the job's files are published or kept, and still held."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
 
     @contextmanager
     def held(self, draws_demo: bool = False) -> Iterator[None]:
         """Keep other jobs out of the folder, and stop if someone else's file is in the way."""
         growing = {self._log_name: LOG} | ({DEMO: DEMO} if draws_demo else {})
         # A sweep's job may turn out to be finished, and then it needs none of its files' names.
-        needed = [*growing] if self.in_sweep else [*growing, *_FILES, *self._records]
+        needed = [*growing] if self.in_sweep else [*growing, *FILES, *self._records]
         with self._output.held(needed, wait=self.in_sweep):
             for name, kind in growing.items():
                 self._output.reserve(name, kind)
@@ -59,16 +69,18 @@ class RunFolder:
         """The folder's result, if it has these settings and all its files, or else nothing."""
         result = results.find_result(self.path)
         same = result.get("status") == "ok" and settings_id(result["config"]) == settings_id(config)
-        return result if same and all((self.path / name).exists() for name in _FILES) else {}
+        return result if same and all((self.path / name).exists() for name in FILES) else {}
 
     def keep(self, result: Result, origin: results.Origin) -> None:
         """Leave a finished job as it is, noting that it stands for today's pictures and code."""
         self._output.remove([FAILURE])
         results.confirm(self.path, result, origin)
+        for listener in self._listeners:
+            listener(False)
 
     def require_free(self) -> None:
         """Stop before the work if its files could not be put in place."""
-        self._output.require_free([*_FILES, *self._records])
+        self._output.require_free([*FILES, *self._records])
 
     def publish(self, write: Callable[[Path], None], repeats_earlier: bool) -> None:
         """Put the files that `write` drafts in place, after setting another job's aside."""
@@ -79,9 +91,11 @@ class RunFolder:
             self.require_free()
             output.remove([FAILURE] if self._has_earlier_job() else [FAILURE, RESULT])
             another_job = self._has_earlier_job() and not repeats_earlier
-            if another_job or not all(map(output.is_verified, _FILES)):
+            if another_job or not all(map(output.is_verified, FILES)):
                 self._set_aside()
-            output.publish([*self._records, *_FILES], RUN)
+            output.publish([*self._records, *FILES], RUN)
+        for listener in self._listeners:
+            listener(True)
 
     def record_failure(self, config: dict[str, Any], reason: str) -> None:
         """An earlier job's files stay, and the failure is recorded beside them."""

@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NOTED: list[dict[str, str]] = []
 
 
 def cache_folder() -> Path:
@@ -97,4 +98,16 @@ def file_digest(path: str | Path) -> str:
     with open(path, "rb", buffering=0) as file:
         while block := file.read(1 << 16):
             digest.update(block)
+    for noted in _NOTED:
+        noted.setdefault(os.fspath(path), digest.hexdigest())
     return digest.hexdigest()
+
+
+@contextmanager
+def noting_digests() -> Iterator[dict[str, str]]:
+    """Gives the first digest that any thread takes of each file within the block, by its path."""
+    _NOTED.append(noted := {})
+    try:
+        yield noted
+    finally:
+        _NOTED.pop()

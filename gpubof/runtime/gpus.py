@@ -44,12 +44,16 @@ def driver_name() -> str | None:
     return f"{release[0] + ', ' if release else ''}for CUDA {cuda[0]}.{cuda[1]}"
 
 
+def offered_cuda() -> tuple[int, int] | None:
+    """As `driver_cuda`, but None if torch was built without CUDA or all GPUs are hidden."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return driver_cuda() if torch.version.cuda and not hidden else None
+
+
 def driver_obstacle() -> str | None:
     """Why torch can start none of this machine's GPUs, if the driver is the reason."""
-    built_for = torch.version.cuda
-    if not built_for or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return None
-    if (offered := driver_cuda()) and offered[0] < int(built_for.partition(".")[0]):
+    built_for = torch.version.cuda or ""
+    if (offered := offered_cuda()) and offered[0] < int(built_for.partition(".")[0]):
         return (
             f"the NVIDIA driver ({driver_name()}) is too old for torch {torch.__version__}, which "
             f"was built for CUDA {built_for}. Update the driver, or {_OLDER}"

@@ -7,20 +7,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
-import torch
 
 import gpubof
+
+if TYPE_CHECKING:  # a repeated job uses this module, and must not wait for torch
+    import torch
 
 _PACKAGES = "torch kornia faiss-gpu faiss-cpu numpy numba triton pillow scikit-learn hydra-core"
 
 
-def hardware(device: torch.device) -> dict[str, Any]:
-    """The processor, memory, GPU and system, which decide whether times are comparable."""
+def cpu_listing() -> str:
+    """What Linux says of the processors, or elsewhere nothing."""
     listing = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else None
+    return listing.read_text() if listing.exists() else ""
+
+
+def resident_mb() -> int:
+    """The host's memory that this process holds now, in MiB."""
+    return int(psutil.Process().memory_info().rss) >> 20
+
+
+def hardware(device: "torch.device") -> dict[str, Any]:
+    """The processor, memory, GPU and system, which decide whether times are comparable."""
+    import torch
+
+    named = re.search(r"model name\s*: (.+)", cpu_listing())
     return {
         "cpu": named[1] if named else platform.processor() or platform.machine(),
         "cpu_instructions": torch.backends.cpu.get_cpu_capability(),
@@ -40,13 +54,15 @@ def versions() -> dict[str, str]:
 
 
 @contextmanager
-def watching_memory(device: torch.device) -> Iterator[dict[str, int]]:
+def watching_memory(device: "torch.device") -> Iterator[dict[str, int]]:
     """Fills in the block's own peaks, in MiB. The system's peak would include earlier jobs'."""
-    peaks, process, done = {"host": 0, "device": 0}, psutil.Process(), threading.Event()
+    import torch
+
+    peaks, done = {"host": 0, "device": 0}, threading.Event()
 
     def watch() -> None:
         while True:
-            peaks["host"] = max(peaks["host"], process.memory_info().rss >> 20)
+            peaks["host"] = max(peaks["host"], resident_mb())
             if done.wait(0.02):
                 return
 
