@@ -19,6 +19,7 @@ _EXPORTS = {
     "core.errors": ["BadSetting", "ResultWarning", "UnreadableImage", "UserError"],
     "features.base": ["Extractor"],
     "features.dense_sift": ["DenseSIFT"],
+    "features.local_colour": ["LocalColour"],
     "features.dog_sift": ["DoGSIFT"],
     "features.hessian_sift": ["HessianSIFT"],
     "features.surf": ["SURF"],

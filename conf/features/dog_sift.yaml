@@ -1,3 +1,4 @@
 _target_: gpubof.DoGSIFT
 upright: true
 max_points: 500
+colour: null  # grey; or opponent, chroma or rgb

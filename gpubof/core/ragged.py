@@ -36,6 +36,14 @@ def ranks_of(offsets: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
     return torch.arange(len(owners), device=owners.device) - offsets[owners]
 
 
+def repeated(rows: np.ndarray, counts: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Each row of a small table `counts` times. On a CPU, NumPy is several times faster at this."""
+    if device.type == "cpu":
+        return torch.from_numpy(rows.repeat(counts, 0))
+    table, repeats = upload(rows, device), upload(counts, device)
+    return table.repeat_interleave(repeats, 0, output_size=int(counts.sum()))
+
+
 def indices_of(mask: torch.Tensor) -> torch.Tensor:
     """The indices where a flat mask is true. On a CPU, NumPy is several times faster at this."""
     return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]
@@ -56,8 +64,7 @@ def reversed_rows(pixels: torch.Tensor, sizes: np.ndarray) -> torch.Tensor:
     widths = sizes[:, 1].repeat(sizes[:, 0])
     starts = starts_of(widths)
     # A pixel's index and its mirror image's add up to those of their row's two ends.
-    sums, counts = upload(np.stack([starts[:-1] + starts[1:] - 1, widths]), pixels.device)
-    sources = sums.repeat_interleave(counts, output_size=len(pixels))
+    sources = repeated(starts[:-1] + starts[1:] - 1, widths, pixels.device)
     return pixels.index_select(0, sources.sub_(torch.arange(len(pixels), device=pixels.device)))
 
 

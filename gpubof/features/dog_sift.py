@@ -16,10 +16,13 @@ class DoGSIFT(KeypointSIFT):
         rotation. `Features.orientations` then has its angle. Upright points classify better.
     max_points : int or None, default=500
         Each image keeps this many of its strongest points, the strongest first. None keeps all.
+    colour : {"opponent", "chroma", "rgb"}, optional
+        Describe the planes of this colour space as `DenseSIFT` does, in 384, 256 or 384 entries.
+        The points are still found and oriented on the grey picture.
 
     Notes
     -----
-    A descriptor x has unit length, and is stored as 128 entries of min(255, round(512·x)).
+    A descriptor x has unit length, and is stored as min(255, round(512·x)): 128 entries for grey.
     Positions are x, y in pixels, and a scale is half the side of the square described. An image
     under 31 pixels a side has no points.
 
@@ -28,6 +31,8 @@ class DoGSIFT(KeypointSIFT):
     Lowe, "Distinctive Image Features from Scale-Invariant Keypoints", IJCV 60 (2004).
     Arandjelović and Zisserman, "Three things everyone should know to improve object retrieval",
     CVPR 2012, for RootSIFT.
+    Van de Sande, Gevers and Snoek, "Evaluating Color Descriptors for Object and Scene Recognition",
+    PAMI 2010.
 
     Examples
     --------

@@ -8,6 +8,8 @@ import torch
 from gpubof.core import checks
 from gpubof.core.records import SIFT_SCALE, Features, Images
 from gpubof.features.base import Extractor
+from gpubof.ops.colour_planes import planes_of
+from gpubof.ops.colour_planes.spaces import COLOURS
 from gpubof.ops.common.keypoints import Keypoints
 from gpubof.ops.keypoint_sift import sift_keypoints
 from gpubof.ops.keypoint_sift.geometry import Detector
@@ -46,9 +48,26 @@ class KeypointSIFT(KeypointExtractor):
 
     _detector: ClassVar[Detector]
 
+    def __init__(
+        self, upright: bool = True, max_points: int | None = 500, colour: str | None = None
+    ) -> None:
+        super().__init__(upright, max_points)
+        self.colour = colour
+
+    @property
+    def needs_colour(self) -> bool:
+        return self.colour is not None
+
+    def check(self) -> None:
+        super().check()
+        checks.choice("colour", self.colour, COLOURS)
+
     def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
         """Find and describe the points of every image, the strongest first."""
         self.check()
         settings = self._detector, bool(self.upright), self.max_points
-        points = sift_keypoints(images.pixels, images.sizes, *settings, context.backend)
+        planes = images.pixels[None]
+        if self.colour:
+            planes = torch.cat([planes, planes_of(images, self.colour, context.backend)])
+        points = sift_keypoints(planes, images.sizes, *settings, context.backend, self.colour)
         return self._as_features(points, images, SIFT_SCALE)

@@ -25,14 +25,18 @@ def by_images(
     smallest_side: int,
     dimensions: int,
 ) -> Keypoints:
-    """Run `find` on threads, for each image that is large enough to have points."""
+    """Run `find` on threads, for each image that is large enough to have points.
+
+    It is given (H, W) from pixels (P,), or (k, H, W) from planes (k, P).
+    """
     flat, starts, shapes = as_array(pixels), starts_of(sizes.prod(1)), sizes.tolist()
 
     def work(image: int) -> Found:
         if min(shapes[image]) < smallest_side:
             none = np.empty((0, 4), np.float32)
             return np.empty((0, dimensions), np.uint8), none, none[:, 0]
-        return find(flat[starts[image] : starts[image + 1]].reshape(shapes[image]))
+        own = flat[..., starts[image] : starts[image + 1]]
+        return find(own.reshape(*flat.shape[:-1], *shapes[image]))
 
     descriptors, points, directions = zip(*thread_map(work, range(len(sizes))), strict=True)
     owners = np.repeat(np.arange(len(sizes)), [len(part) for part in points])

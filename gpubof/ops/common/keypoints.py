@@ -65,7 +65,8 @@ def by_stacks(
 ) -> Keypoints:
     """`find(stack, its images' sizes)` over all images that are large enough to have points.
 
-    A stack is (n, H, W) uint8. Each image starts at (margin, margin), and its edge is repeated.
+    A stack is (n, H, W, ...) uint8, from pixels (P, ...). Each image starts at (margin, margin),
+    and its edge is repeated.
     """
     device, starts = pixels.device, starts_of(sizes.prod(1))
     none = pixels.new_empty(0, dtype=torch.float32)

@@ -43,10 +43,12 @@ from gpubof.ops.keypoint_sift.geometry import (
     PATCH,
     PEAK_REACH,
     RADIUS,
+    RAMP_NORM,
     SAMPLES,
     Detector,
     level_sizes,
 )
+from gpubof.ops.plane_join import join_planes
 from gpubof.ops.sift.grid import ANGLES, CLIP, SIFT_SCALE, WIDTH
 
 _WINDOW = 2 * PEAK_REACH + 1
@@ -55,25 +57,44 @@ _AREA = PATCH * PATCH
 
 
 def find_and_describe(
-    pixels: torch.Tensor,
+    planes: torch.Tensor,
     sizes: np.ndarray,
     detector: Detector,
     upright: bool,
     max_points: int | None,
+    space: str | None,
 ) -> Keypoints:
-    def find(image: np.ndarray) -> Found:
-        shapes, starts = _layout(image.shape, detector)
-        pyramid = np.zeros(starts[-1] + LANES, np.float32)
-        pyramid[: image.size] = image.ravel()
-        peaks = np.empty((starts[-1] // (PEAK_REACH + 1) ** 2, 4), np.float32)
-        count = _detect(pyramid, starts, shapes, detector.filters, detector.threshold, peaks)
-        points = strongest_rows(peaks[:count], max_points)
-        descriptors = np.empty((len(points), WIDTH), np.uint8)
-        directions = np.empty(len(points), np.float32)
-        _describe(pyramid, starts, shapes, upright, points, descriptors, directions)
-        return descriptors, points, directions
+    described = len(planes) - 1 if space else 1
 
-    return by_images(find, pixels, sizes, 2 * BORDER + 1, WIDTH)
+    def find(image: np.ndarray) -> Found:
+        shapes, starts = _layout(image.shape[1:], detector)
+        pyramid = np.zeros(starts[-1] + LANES, np.float32), starts, shapes
+
+        def fill_with(plane: np.ndarray) -> None:
+            pyramid[0][: plane.size] = plane.ravel()
+            _fill_pyramid(*pyramid)
+
+        fill_with(image[0])
+        peaks = np.empty((starts[-1] // (PEAK_REACH + 1) ** 2, 4), np.float32)
+        count = _detect(*pyramid, detector.filters, detector.threshold, peaks)
+        points = strongest_rows(peaks[:count], max_points)
+        directions = np.zeros(len(points))
+        if not upright:
+            _orient(*pyramid, points, directions)
+        descriptors = np.empty((described, len(points), WIDTH), np.uint8)
+        norms = np.empty((described, len(points)), np.float32)
+        for plane in range(described):
+            if space:
+                fill_with(image[1 + plane])
+            _describe(*pyramid, points, directions, descriptors[plane], norms[plane])
+        _place_in_image(shapes, points)
+        whole = descriptors[0]
+        if space:
+            contrasts = torch.from_numpy(norms / RAMP_NORM)
+            whole = join_planes(torch.from_numpy(descriptors), contrasts, space, "fused").numpy()
+        return whole, points, directions.astype(np.float32)
+
+    return by_images(find, planes, sizes, 2 * BORDER + 1, described * WIDTH)
 
 
 @lru_cache(maxsize=1024)  # image sizes repeat, and this costs as much as a small image's points
@@ -120,6 +141,15 @@ def _shrink(level: Any, height: int, width: int, shrunk: Any, rows: int, columns
             shrunk[np.uint64(y * columns + x)] = pixel
 
 
+@kernel
+def _fill_pyramid(pyramid: Any, starts: Any, shapes: Any) -> None:
+    """Make every level but the first from the one before it."""
+    for depth in range(1, len(shapes)):
+        larger, level = pyramid[starts[depth - 1] :], pyramid[starts[depth] :]
+        height, width = shapes[depth - 1, 0], shapes[depth - 1, 1]
+        _shrink(larger, height, width, level, shapes[depth, 0], shapes[depth, 1])
+
+
 @inlined
 def _convolve(source: Any, at: int, stride: int, filters: Any, which: int, axis: int) -> Any:
     taps = filters.shape[2]
@@ -155,15 +185,12 @@ def _response_row(
 def _detect(
     pyramid: Any, starts: Any, shapes: Any, filters: Any, threshold: float, peaks: Any
 ) -> int:
-    """Fill in the pyramid, write rows of x, y, level and response, and return their number."""
+    """Write rows of x, y, level and response, and return their number."""
     count, pitch = 0, shapes[0, 1] + LANES
     lines = np.zeros(len(filters) * pitch, np.float32)
     ring = np.zeros(_WINDOW * pitch, np.float32)
     for depth in range(len(shapes)):
         level, height, width = pyramid[starts[depth] :], shapes[depth, 0], shapes[depth, 1]
-        if depth:
-            last = depth - 1
-            _shrink(pyramid[starts[last] :], shapes[last, 0], shapes[last, 1], level, height, width)
         for newest in range(BORDER - PEAK_REACH, height - BORDER + PEAK_REACH):
             _response_row(level, newest, width, filters, lines, ring, newest % _WINDOW * pitch)
             y = newest - PEAK_REACH
@@ -267,7 +294,8 @@ def _dominant_direction(patch: Any, bins: Any, votes: Any, sums: Any) -> float:
 
 
 @inlined
-def _root_sift(patch: Any, bins: Any, votes: Any, sums: Any, descriptor: Any) -> None:
+def _root_sift(patch: Any, bins: Any, votes: Any, sums: Any, descriptor: Any) -> float:
+    """Write the descriptor, and return its norm before normalisation."""
     for row in range(PATCH):
         at = (row + 1) * _PITCH + 1
         dx, dy = _difference(patch, at, 1), _difference(patch, at, _PITCH)
@@ -281,7 +309,8 @@ def _root_sift(patch: Any, bins: Any, votes: Any, sums: Any, descriptor: Any) ->
     energy = mass = splat(0.0)
     for at in range(0, WIDTH, LANES):
         energy = energy + load(sums, at) * load(sums, at)
-    ceiling = CLIP * math.sqrt(sum_lanes(energy, votes))
+    norm = math.sqrt(sum_lanes(energy, votes))
+    ceiling = CLIP * norm
     for at in range(0, WIDTH, LANES):
         mass = mass + minimum(load(sums, at), ceiling)
     gain = SIFT_SCALE / math.sqrt(sum_lanes(mass, votes) + TINY)
@@ -290,27 +319,49 @@ def _root_sift(patch: Any, bins: Any, votes: Any, sums: Any, descriptor: Any) ->
         store(bins, at, truncate(minimum(value, 255.0)))
     for at in range(WIDTH):
         descriptor[at] = bins[at]
+    return norm
+
+
+@inlined
+def _level_of(pyramid: Any, starts: Any, shapes: Any, point: Any) -> Any:
+    """A point's level with its height and width, and the point's x and y there."""
+    x, y, depth = int(point[0]), int(point[1]), int(point[2])
+    return pyramid[starts[depth] :], shapes[depth, 0], shapes[depth, 1], x, y
+
+
+@inlined
+def _buffers() -> Any:
+    """Room for a patch's integers and floats, for the patch, and for its histogram."""
+    integers, floats = np.empty(_AREA, np.int32), np.empty(2 * _AREA, np.float32)
+    return integers, floats, np.empty(_PITCH**2, np.float32), np.empty(WIDTH + LANES, np.float32)
+
+
+@kernel
+def _orient(pyramid: Any, starts: Any, shapes: Any, points: Any, directions: Any) -> None:
+    integers, floats, patch, sums = _buffers()
+    for point in range(len(points)):
+        level, height, width, x, y = _level_of(pyramid, starts, shapes, points[point])
+        _sample_patch(level, height, width, x, y, 0.0, integers, floats, patch)
+        directions[point] = _dominant_direction(patch, integers, floats, sums)
 
 
 @kernel
 def _describe(
-    pyramid: Any, starts: Any, shapes: Any, upright: bool,
-    points: Any, descriptors: Any, directions: Any,
+    pyramid: Any, starts: Any, shapes: Any, points: Any, directions: Any,
+    descriptors: Any, norms: Any,
 ) -> None:  # fmt: skip
-    """Also changes each point's x, y and level to x, y and radius in the image."""
-    patch = np.empty(_PITCH * _PITCH, np.float32)
-    integers, floats = np.empty(_AREA, np.int32), np.empty(2 * _AREA, np.float32)
-    sums = np.empty(WIDTH + LANES, np.float32)
+    integers, floats, patch, sums = _buffers()
+    for point in range(len(points)):
+        level, height, width, x, y = _level_of(pyramid, starts, shapes, points[point])
+        _sample_patch(level, height, width, x, y, directions[point], integers, floats, patch)
+        norms[point] = _root_sift(patch, integers, floats, sums, descriptors[point])
+
+
+@kernel
+def _place_in_image(shapes: Any, points: Any) -> None:
+    """Change each point's x, y and level to x, y and radius in the image."""
     for point in range(len(points)):
         x, y, depth = int(points[point, 0]), int(points[point, 1]), int(points[point, 2])
-        level, height, width = pyramid[starts[depth] :], shapes[depth, 0], shapes[depth, 1]
-        direction = 0.0
-        for oriented in range(1 if upright else 2):  # a loop, so the sampling is inlined once
-            if oriented:
-                direction = _dominant_direction(patch, integers, floats, sums)
-            _sample_patch(level, height, width, x, y, direction, integers, floats, patch)
-        _root_sift(patch, integers, floats, sums, descriptors[point])
-        directions[point] = direction
-        across, down = shapes[0, 1] / width, shapes[0, 0] / height
+        across, down = shapes[0, 1] / shapes[depth, 1], shapes[0, 0] / shapes[depth, 0]
         points[point, 0], points[point, 1] = (x + 0.5) * across - 0.5, (y + 0.5) * down - 0.5
         points[point, 2] = RADIUS * (across + down) / 2

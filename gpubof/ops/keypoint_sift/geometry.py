@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpubof.ops.sift.grid import SIDE
+from gpubof.ops.common.grids import SIDE
 
 LEVEL_FACTOR = math.sqrt(2)
 BORDER = 15  # of every level, in which there are no points
@@ -68,3 +68,5 @@ def _cell_weights() -> np.ndarray:
 SAMPLES = ((np.arange(PATCH) - (PATCH - 1) / 2) * 2 * RADIUS / PATCH).astype(np.float32)
 CELL_WEIGHTS = _cell_weights()  # (samples of a patch, cells)
 DIRECTION_WEIGHTS = np.kron(*[gaussian(PATCH, PATCH / 6)] * 2).astype(np.float32)
+# A descriptor's norm before normalisation, where values rise by one for each pixel of its level.
+RAMP_NORM = float(np.linalg.norm(CELL_WEIGHTS.sum(0)) * (SAMPLES[2] - SAMPLES[0]))

@@ -25,10 +25,12 @@ from gpubof.ops.keypoint_sift.geometry import (
     PATCH,
     PEAK_REACH,
     RADIUS,
+    RAMP_NORM,
     SAMPLES,
     Detector,
     level_sizes,
 )
+from gpubof.ops.plane_join import join_planes
 from gpubof.ops.sift.grid import ANGLES, CLIP, WIDTH, quantise_sift
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.precision import full_precision
@@ -40,14 +42,16 @@ _VOTE_UNIT = 2.0**32  # votes are integers, so their sum is the same in any orde
 
 @full_precision()
 def find_and_describe(
-    pixels: torch.Tensor,
+    planes: torch.Tensor,
     sizes: np.ndarray,
     detector: Detector,
     upright: bool,
     max_points: int | None,
+    space: str | None,
 ) -> Keypoints:
-    find = partial(_find, detector=detector, upright=upright, max_points=max_points)
-    return by_stacks(find, pixels, sizes, 2 * BORDER + 1, 0, WIDTH)
+    find = partial(_find, detector=detector, upright=upright, max_points=max_points, space=space)
+    width = WIDTH * (len(planes) - 1 if space else 1)
+    return by_stacks(find, planes.T, sizes, 2 * BORDER + 1, 0, width)
 
 
 def _find(
@@ -56,12 +60,14 @@ def _find(
     detector: Detector,
     upright: bool,
     max_points: int | None,
+    space: str | None,
 ) -> Keypoints:
+    grey, *colours = stack.unbind(3)
     device, shapes = stack.device, level_sizes(sizes, detector)
     extents = upload(shapes, device)  # (levels, n, 2): each image's own height and width
     padded = np.insert(shapes.max(1), 0, len(stack), axis=1)
     pyramid, peaks = (Levels(padded, torch.float32, device) for _ in range(2))
-    _fill_pyramid(pyramid.views, stack, extents)
+    _fill_pyramid(pyramid.views, grey, extents)
     for level, responses in zip(pyramid.views, peaks.views, strict=True):
         _write_peaks(level, detector, responses)
 
@@ -79,8 +85,20 @@ def _find(
     directions = strengths.new_zeros(len(kept))
     if not upright:
         directions = in_blocks(partial(_dominant_directions, pyramid.flat), directions, *place)
+
+    def describe() -> torch.Tensor:
+        return in_blocks(partial(_histograms, pyramid.flat), directions, *place)
+
+    if space:
+        raw = pyramid.flat.new_empty((len(colours), len(kept), WIDTH))
+        for plane, histograms in zip(colours, raw, strict=True):
+            _fill_pyramid(pyramid.views, plane, extents)
+            histograms.copy_(describe())
+        descriptors = join_planes(_root_sift(raw), raw.norm(dim=2) / RAMP_NORM, space, "library")
+    else:
+        descriptors = _root_sift(describe())
     return Keypoints(
-        in_blocks(partial(_describe, pyramid.flat), directions, *place),
+        descriptors,
         ((centres.float() + 0.5) * factors - 0.5).flip(1),
         RADIUS * factors.mean(1),
         strengths[kept],
@@ -107,7 +125,7 @@ def _fill_pyramid(levels: list[torch.Tensor], stack: torch.Tensor, extents: torc
     for depth, target in enumerate(levels[1:]):
         source = levels[depth]
         for axis, shrunk in enumerate(
-            [source.new_zeros((*target.shape[:2], source.shape[2])), target]
+            [source.new_zeros((*target.shape[:2], source.shape[2])), target.zero_()]
         ):
             length = shrunk.shape[axis + 1]
             for tap in range(taps.shape[3]):
@@ -150,7 +168,8 @@ def _write_peaks(level: torch.Tensor, detector: Detector, peaks: torch.Tensor) -
         peaks[:, rows.start + BORDER : rows.stop + BORDER, BORDER:-BORDER] = inner
 
 
-def _describe(pyramid: torch.Tensor, *frame: torch.Tensor) -> torch.Tensor:
+def _histograms(pyramid: torch.Tensor, *frame: torch.Tensor) -> torch.Tensor:
+    """(n, 128) descriptors before normalisation."""
     patches = _patches(pyramid, *frame)
     device, count = pyramid.device, len(patches)
     dx = patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]
@@ -159,9 +178,12 @@ def _describe(pyramid: torch.Tensor, *frame: torch.Tensor) -> torch.Tensor:
     votes = pyramid.new_zeros((count, ANGLES, PATCH * PATCH))
     votes.scatter_(1, lower[:, None], (magnitudes * (1 - share))[:, None])
     votes.scatter_(1, upper[:, None], (magnitudes * share)[:, None])
-    raw = (votes @ upload(CELL_WEIGHTS, device)).view(count, WIDTH)
-    clipped = functional.normalize(raw).clamp_(max=CLIP)
-    return quantise_sift(functional.normalize(clipped, p=1).sqrt_())
+    return (votes @ upload(CELL_WEIGHTS, device)).view(count, WIDTH)
+
+
+def _root_sift(raw: torch.Tensor) -> torch.Tensor:
+    clipped = functional.normalize(raw, dim=-1).clamp_(max=CLIP)
+    return quantise_sift(functional.normalize(clipped, p=1, dim=-1).sqrt_())
 
 
 def _patches(

@@ -1,4 +1,7 @@
-"""Resizing one row at a time. Sums of these whole numbers are exact in float64."""
+"""Resizing 16 new rows at a time.
+
+Their sums down the image are transposed, so that the sums across it are vector operations too.
+"""
 
 from typing import Any
 
@@ -6,47 +9,79 @@ import numpy as np
 import torch
 
 from gpubof.core.ragged import starts_of
-from gpubof.ops.common.simd import kernel
-from gpubof.ops.resize.reference import taps
+from gpubof.ops.common.simd import LANES, kernel, load, splat, store
+from gpubof.ops.common.simd_pixels import (
+    load_bytes,
+    multiply_add,
+    quotient,
+    store_bytes,
+    transpose,
+    whole_vectors,
+)
+from gpubof.ops.resize import reference
 from gpubof.runtime.threads import thread_map
+
+_HEAVIEST = 2**31 // 255  # the greatest sum of weights down an image that int32 has room for
 
 
 def resize(
     pixels: torch.Tensor, starts: np.ndarray, sizes: np.ndarray, targets: np.ndarray
 ) -> torch.Tensor:
+    # This bounds that sum, and only an image over 20,000 pixels high can come near it.
+    if (4 * np.maximum(sizes, targets)[:, 0] ** 2 // targets[:, 0] > _HEAVIEST).any():
+        return reference.resize(pixels, starts, sizes, targets)
     source, places = pixels.numpy(), starts_of(targets.prod(1))
     resized = np.empty(places[-1], np.uint8)
 
-    def fill(index: int) -> None:
-        (height, width), (rows, columns) = sizes[index].tolist(), targets[index].tolist()
-        image = source[starts[index] : starts[index] + height * width].reshape(height, width)
-        target = resized[places[index] : places[index + 1]].reshape(rows, columns)
-        if image.shape == target.shape:
-            target[:] = image
+    def fill(job: list[int]) -> None:
+        start, place, height, width, rows, columns = job
+        target = resized[place : place + rows * columns]
+        if (height, width) == (rows, columns):
+            target[:] = source[start : start + len(target)]
         else:
-            _resize(image, *taps(height, rows), *taps(width, columns), target)
+            down, across = reference.taps(height, rows), reference.taps(width, columns)
+            _resize(source, start, width, *down, *across, target)
 
-    thread_map(fill, range(len(sizes)))
+    thread_map(fill, np.column_stack([starts, places[:-1], sizes, targets]).tolist())
     return torch.from_numpy(resized)
 
 
 @kernel
 def _resize(
-    image: Any, rows: Any, row_weights: Any, columns: Any, column_weights: Any, target: Any
-) -> None:
-    masses = column_weights.sum(1)
-    across, weights = np.ascontiguousarray(columns.T), np.ascontiguousarray(column_weights.T)
-    line, sums = np.empty(image.shape[1]), np.empty(target.shape[1])
-    for y in range(len(target)):
-        line[:] = 0
-        for tap in range(rows.shape[1]):
-            row, weight = np.uint64(rows[y, tap]), row_weights[y, tap]
-            for x in range(len(line)):
-                line[x] += weight * image[row, x]
-        sums[:] = 0
-        for tap in range(len(across)):
-            for x in range(len(sums)):
-                sums[x] += weights[tap, x] * line[np.uint64(across[tap, x])]
-        mass = row_weights[y].sum()
-        for x in range(len(sums)):
-            target[y, x] = np.int32(sums[x] / (mass * masses[x]) + 0.5)
+    source: Any, start: int, width: int, rows: Any, row_weights: Any,
+    columns: Any, column_weights: Any, target: Any,
+) -> None:  # fmt: skip
+    old, new = whole_vectors(width), whole_vectors(len(columns))
+    lines = np.zeros(LANES * max(old, new), np.int32)
+    turned, means = np.empty(old * LANES, np.int32), np.zeros(new * LANES, np.int32)
+    row_masses, column_masses = np.ones(LANES, np.int32), np.zeros(len(columns))
+    for x in range(len(columns)):
+        for tap in range(columns.shape[1]):
+            column_masses[x] += column_weights[x, tap]
+    firsts, weights = np.empty(rows.shape[1], np.int64), np.empty(rows.shape[1], np.int32)
+    for top in range(0, len(rows), LANES):
+        count = min(LANES, len(rows) - top)
+        for y in range(count):
+            row_masses[y] = 0
+            for tap in range(len(weights)):
+                firsts[tap] = start + rows[top + y, tap] * width
+                weights[tap] = row_weights[top + y, tap]
+                row_masses[y] += weights[tap]
+            for x in range(0, width, LANES):
+                sums = splat(0)
+                for tap in range(len(weights)):
+                    sums = sums + load_bytes(source, firsts[tap] + x) * weights[tap]
+                store(lines, y * old + x, sums)
+        transpose(lines, LANES, old, turned)
+        for x in range(len(columns)):
+            mass = multiply_add(load(row_masses, 0), column_masses[x], 0)
+            total = multiply_add(mass, 0.5, 0)
+            for tap in range(columns.shape[1]):
+                column = load(turned, columns[x, tap] * LANES)
+                total = multiply_add(column, column_weights[x, tap], total)
+            store(means, x * LANES, quotient(total, mass))
+        transpose(means, new, LANES, lines)
+        for y in range(count):
+            for x in range(0, len(columns), LANES):
+                at = (top + y) * len(columns) + x
+                store_bytes(target, at, load(lines, y * new + x), len(columns) - x)

@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
+from gpubof.ops.common.grids import DensePoints
 from gpubof.ops.dispatch import choose_kernel
-from gpubof.ops.sift.grid import DensePoints, Grid
+from gpubof.ops.sift.grid import Grid
 
 
 def describe_batch(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpubof.ops.common.grids import SIDE, Band, DensePoints
 from gpubof.ops.common.simd import (
     LANES,
     absolute,
@@ -33,44 +34,32 @@ from gpubof.ops.sift.grid import (
     ARCTANGENT,
     CLIP,
     GRADIENT_SCALE,
-    SIDE,
     SIFT_SCALE,
     WIDTH,
-    DensePoints,
     Grid,
 )
-from gpubof.runtime.threads import slices, thread_map
+from gpubof.runtime.threads import thread_map
 
-_BAND_PIXELS = 1 << 18  # one thread's share of a large image
 _TINY = 1e-20
 _QUADS = WIDTH // 4  # an angle's four cells along x make one int32 of the output
 _MAPPED, _ENERGY, _CELL_PLANES = ANGLES, 2 * ANGLES, 2 * ANGLES + 1
 
 
 def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoints:
-    shapes = grid.shapes(sizes)
-    points = DensePoints.empty(int(shapes.prod(1).sum()), pixels.device)
+    points = DensePoints.empty(int(grid.shapes(sizes).prod(1).sum()), WIDTH, pixels.device)
     flat = pixels.numpy()
     quads = points.descriptors.numpy().view(np.int32)
     positions, strengths = points.positions.numpy(), points.strengths.numpy()
 
-    bands, pixel, point = [], 0, 0
-    for (height, width), (rows, columns) in zip(sizes.tolist(), shapes.tolist(), strict=True):
-        image = flat[pixel : pixel + height * width].reshape(height, width)
-        if columns:
-            tall = max(_BAND_PIXELS // width, 32 * grid.cell) // grid.step
-            bands += [(image, band, columns, point) for band in slices(rows, tall)]
-        pixel, point = pixel + height * width, point + rows * columns
-
-    def describe(job: tuple[np.ndarray, slice, int, int]) -> None:
-        image, band, columns, first = job
-        part = slice(first + band.start * columns, first + band.stop * columns)
+    def describe(band: Band) -> None:
+        start, (height, width), rows, columns, part = band
+        image = flat[start : start + height * width].reshape(height, width)
         _describe_band(
-            image, band.start, band.stop, columns, grid.step, grid.cell, grid.root, grid.window,
+            image, rows.start, rows.stop, columns, grid.step, grid.cell, grid.root, grid.window,
             grid.first_centre, *grid.lattice, quads[part], positions[part], strengths[part],
         )  # fmt: skip
 
-    thread_map(describe, bands)
+    thread_map(describe, grid.bands(sizes))
     return points
 
 

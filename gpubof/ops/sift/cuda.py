@@ -11,9 +11,10 @@ import triton
 import triton.language as tl
 
 from gpubof.core.ragged import owners_of, starts_of, upload
+from gpubof.ops.common.grids import DensePoints
 from gpubof.ops.common.tuning import launch_options, tuned
 from gpubof.ops.sift import grid as sift
-from gpubof.ops.sift.grid import DensePoints, Grid
+from gpubof.ops.sift.grid import Grid
 
 
 class Blocks(NamedTuple):
@@ -140,15 +141,15 @@ def _describe(
 
 
 def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoints:
-    device, (phases, phase_of, shift_of) = pixels.device, grid.lattice
+    device, phases = pixels.device, grid.lattice.phases
     shapes = grid.shapes(sizes)
     point_counts = shapes.prod(1)
-    points = DensePoints.empty(int(point_counts.sum()), device)
+    points = DensePoints.empty(int(point_counts.sum()), sift.WIDTH, device)
     if not len(points.strengths):
         return points
 
     blocks = tuned("sift", device, TUNINGS)
-    lattices = (shapes + shift_of[-1]) * len(phases)
+    lattices = (shapes + grid.lattice.shift_of[-1]) * len(phases)
     cell_counts = lattices.prod(1) * (point_counts > 0)
     cell_blocks = starts_of(-(-cell_counts // blocks.cells))
     point_blocks = starts_of(-(-point_counts // blocks.points))
@@ -171,7 +172,7 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
             **launch_options(blocks.warps),
         )  # fmt: skip
         _describe[(int(point_blocks[-1]),)](
-            cells, table, owners(point_blocks), upload(shift_of * len(phases) + phase_of, device),
+            cells, table, owners(point_blocks), upload(grid.lattice.places, device),
             *points, grid.first_centre, grid.step, len(phases), grid.root, blocks.points,
             **launch_options(blocks.warps),
         )  # fmt: skip

@@ -13,8 +13,9 @@ import torch
 from torch.nn import functional
 
 from gpubof.core.ragged import owners_of, ranks_of, starts_of, upload
+from gpubof.ops.common.grids import SIDE, DensePoints
 from gpubof.ops.common.stacks import group_by_size, stack_images
-from gpubof.ops.sift.grid import ANGLES, CLIP, SIDE, WIDTH, DensePoints, Grid, quantise_sift
+from gpubof.ops.sift.grid import ANGLES, CLIP, WIDTH, Grid, quantise_sift
 from gpubof.runtime.precision import exact_convolutions
 
 
@@ -30,7 +31,7 @@ def dense_sift(pixels: torch.Tensor, sizes: np.ndarray, grid: Grid) -> DensePoin
     device, shapes = pixels.device, grid.shapes(sizes)
     counts = shapes.prod(1)
     first_pixels, first_points = starts_of(sizes.prod(1)), starts_of(counts)
-    points = DensePoints.empty(int(first_points[-1]), device)
+    points = DensePoints.empty(int(first_points[-1]), WIDTH, device)
     usable = np.flatnonzero(counts)
     for group in group_by_size(sizes[usable], device):
         images = usable[group]
