@@ -35,6 +35,8 @@ vocabulary:
   samples_per_word: 100
   iterations: 15
 
+channels: null  # by name, each with its own stages and weight; features=[A,B] makes one for each
+mirror: false  # add each picture's vector to its mirror image's
 encoder: null  # a saved model, from which everything before the classifier is taken
 device: auto  # or cpu, cuda, cuda:N
 backend: auto  # or fused, library

@@ -24,7 +24,7 @@ _EXPORTS = {
     "features.hessian_sift": ["HessianSIFT"],
     "features.surf": ["SURF"],
     "features.cnn": ["CNN"],
-    "features.precomputed": ["Precomputed"],
+    "features.precomputed": ["Precomputed", "Sidecar"],
     "saliency.base": ["SaliencyModel"],
     "saliency.pca": ["TwoStepPCA"],
     "saliency.itti_koch": ["IttiKoch"],

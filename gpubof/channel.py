@@ -1,5 +1,6 @@
 """A channel: the stages that turn an image into one vector."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 
 from gpubof.core import checks
-from gpubof.core.errors import BadSetting, UnreadableImage, UserError
+from gpubof.core.errors import BadSetting, UserError
 from gpubof.core.stage import Stage, classes_within, clone, is_own
 from gpubof.data.batches import Batches
 from gpubof.data.shrinking import shrunk
@@ -17,6 +18,7 @@ from gpubof.encoding.base import Encoder, require_length
 from gpubof.encoding.histogram import Histogram
 from gpubof.features.base import Extractor
 from gpubof.features.dense_sift import DenseSIFT
+from gpubof.features.precomputed import Sidecar
 from gpubof.runtime.context import Context
 from gpubof.selection.base import KeepAll, Selection
 from gpubof.vocabulary.kmeans import Vocabulary
@@ -39,10 +41,6 @@ class Encoded(NamedTuple):
     kept: int  # and after it
     empty: torch.Tensor  # (n,) whether an image was left without points
     scores: torch.Tensor = torch.empty(0)  # (n, classes), on the host
-
-
-class NothingToDescribe(UserError):
-    """A channel of colours has met grey training pictures, in which all its patches are flat."""
 
 
 class Channel(Stage):
@@ -131,6 +129,16 @@ class Channel(Stage):
     def needs_colour(self) -> bool:
         return any(self.current(name).needs_colour for name in STAGES)
 
+    def files_beside(self, pictures: Iterable[Any]) -> list[str]:
+        """The files that this channel reads besides these pictures, which a cache must watch.
+
+        Parameters
+        ----------
+        pictures : iterable of paths
+        """
+        extractor = self.current("features")
+        return extractor.files(pictures) if isinstance(extractor, Sidecar) else []
+
     def check(self) -> None:
         for name, (kind, _) in STAGES.items():
             if not isinstance(self.stage(name), kind):
@@ -176,20 +184,15 @@ class Channel(Stage):
             return batch
 
         described = training.then(describe)
-        try:
-            with timer.stage("select"):
-                self.selection_ = clone(self.stage("selection")).fit(described, context)
-            selected = described.then(partial(self.select, context=context))
-            with timer.stage("vocabulary"):
-                vocabulary = clone(self.stage("vocabulary"))
-                self.encoding_ = clone(self.stage("encoding")).fit(selected, vocabulary, context)
-        except UserError as error:
-            readable = not isinstance(error, UnreadableImage)
-            if readable and self.features_.needs_colour and _are_mostly_flat(described):
-                raise NothingToDescribe(
-                    f"{self.features_!r} finds no colour in the training pictures"
-                ) from None
-            raise
+        with timer.stage("select"):
+            self.selection_ = clone(self.stage("selection")).fit(described, context)
+        selected = described.then(partial(self.select, context=context))
+        with timer.stage("vocabulary"):
+            # Grey pictures give a channel of colours too few distinct descriptors, by no mistake.
+            lenient = self.features_.needs_colour
+            self._fit_encoder(selected, replace(context, allow_spare_words=lenient))
+            if lenient and _has_repeats(self.encoding_) and not _has_grey(training):
+                self._fit_encoder(selected, context)  # which says that there are too many words
         return self
 
     def describe(self, batch: Batch, batches: Batches) -> Batch:
@@ -201,6 +204,8 @@ class Channel(Stage):
             batch = self._shrink(batch, context)
             assert batch.images is not None
             extract = partial(extractor.extract, batch.images, context)
+            if isinstance(extractor, Sidecar):
+                extract = partial(extractor.read, batch, batches.source)
             if extractor.costly:
                 return replace(batch, features=batches.features_once(batch, extract, extractor))
             return replace(batch, features=extract())
@@ -228,18 +233,26 @@ class Channel(Stage):
             raise UserError(f"{self.encoding_!r} gave {tuple(vectors.shape)}, not {expected}")
         return Encoded(batch.indices, vectors, found, len(kept.descriptors), empty)
 
+    def _fit_encoder(self, selected: Batches, context: Context) -> None:
+        vocabulary = clone(self.stage("vocabulary"))
+        self.encoding_ = clone(self.stage("encoding")).fit(selected, vocabulary, context)
+
     def _shrink(self, batch: Batch, context: Context) -> Batch:
         if self.max_side is None or batch.images is None:
             return batch
         return replace(batch, images=shrunk(batch.images, int(self.max_side), context.backend))
 
 
-def _are_mostly_flat(described: Batches) -> bool:
-    """Whether most images have points, none of which has anything but the zero descriptor."""
+def _has_repeats(encoder: Encoder) -> bool:
+    words = encoder.vocabulary_.words_
+    return bool((words[1:] == words[0]).all(1).any())
 
-    def count(batch: Batch) -> int:
-        features = batch.points
-        telling = features.keep((features.descriptors != features.zero).any(1))
-        return int(((features.counts > 0) & (telling.counts == 0)).sum())
 
-    return 2 * sum(described.map(count, "checking colours")) > len(described)
+def _has_grey(training: Batches) -> bool:
+    """Whether most of the pixels of any batch of pictures are grey."""
+
+    def is_grey(batch: Batch) -> bool:
+        colour = batch.images.colour if batch.images else None
+        return colour is None or bool((colour.amax(1) == colour.amin(1)).float().mean() > 0.5)
+
+    return any([*training.map(is_grey, "checking colours")])

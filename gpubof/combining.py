@@ -30,7 +30,8 @@ def check_channels(channels: Any, mirror: Any, max_side: int | None) -> None:
         if (type(other).source, other.suffixes) != (type(first).source, first.suffixes):
             raise UserError(
                 f"{first!r} and {other!r} read different files, so they cannot be channels of one "
-                "model. Descriptors of your own can lie beside the pictures: see gpubof.Sidecar"
+                "model. To read descriptors from files beside the pictures, use Sidecar() or "
+                "features=[dense_sift,sidecar]"
             )
     if mirror and any(isinstance(one, Precomputed) for one in extractors):
         raise UserError(NO_PIXELS_TO_MIRROR)

@@ -1,6 +1,5 @@
 """Fitting several channels, and their vectors end to end, in one pass and through a cache."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gpubof.channel import Channel, Encoded, NothingToDescribe
+from gpubof.channel import Channel, Encoded
 from gpubof.classify.channels import ChannelPart
 from gpubof.combining import NO_PIXELS_TO_MIRROR
 from gpubof.core.errors import UserError
@@ -19,8 +18,6 @@ from gpubof.data.sources.inputs import Batch
 from gpubof.inputs import Inputs
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import thread_imap
-
-log = logging.getLogger("gpubof")
 
 _BATCH_ENTRIES = PerDevice(1 << 23, 1 << 27)  # the most entries in one batch's vectors
 
@@ -85,17 +82,10 @@ def parts_of(channels: Sequence[Channel]) -> list[ChannelPart]:
 def fit_channels(
     channels: Sequence[Channel], training: Inputs, cache: NoCache = NO_CACHE
 ) -> list[Channel]:
-    """Fit the channels in place. Returns all but those that find no colour in grey pictures."""
-    fitted = [*channels]
+    """Fit the channels in place, each from the pixels that the first has left decoded."""
     for channel in channels:
-        try:
-            cache.fit_channel(channel, training)
-        except NothingToDescribe as error:
-            if len(fitted) == 1:
-                raise
-            fitted.remove(channel)
-            log.info("a channel is left out, since %s", error)
-    return fitted
+        cache.fit_channel(channel, training)
+    return [*channels]
 
 
 def vectors_of(

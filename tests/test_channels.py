@@ -148,13 +148,28 @@ def test_costly_channels_and_mirror_images_keep_their_own_features(few):
     np.testing.assert_array_equal(from_retained, afresh.decision_function(images))
 
 
-def test_a_colour_channel_is_left_out_for_grey_pictures():
-    greys = list(np.random.default_rng(0).integers(0, 256, (4, 48, 48), np.uint8))
-    colour = Channel(Chroma(), vocabulary=words(4))
-    model = BagOfFeatures(channels=[colour, two()[0]]).fit(greys, [0, 1] * 2)
-    assert [type(channel.features_) for channel in model.channels_] == [DenseSIFT]
-    with pytest.raises(UserError, match=r"Chroma\(\) finds no colour"):
-        BagOfFeatures(channels=[colour]).fit(greys)
+@pytest.mark.parametrize(
+    ("encoding", "classifier"),
+    [
+        (VLAD(pca=4), SVM()),
+        pytest.param(None, SVM(kernel="chi2"), marks=pytest.mark.slow),
+        pytest.param(None, SVM(kernel="gaussian"), marks=pytest.mark.slow),
+        pytest.param(None, gpubof.NaiveBayes(), marks=pytest.mark.slow),
+        pytest.param(gpubof.Fisher(pca=4), SVM(solver="primal"), marks=pytest.mark.slow),
+    ],
+)
+def test_grey_pictures_leave_the_decision_to_the_other_channels(few, encoding, classifier):
+    greys, labels = [image[..., 0] for image in few[0]], list(few[1])
+    channels = [Channel(Chroma(), None, words(4), encoding), two()[0]]
+    model = BagOfFeatures(channels=channels, classifier=classifier).fit(greys, labels)
+    assert model.predict(greys).tolist() == labels
+    assert np.isfinite(model.predict_proba(few[0])).all()
+
+
+def test_too_many_words_for_colour_pictures_are_still_refused():
+    images = np.random.default_rng(0).integers(0, 256, (2, 10, 10, 3), np.uint8)
+    with pytest.raises(UserError, match="more than the 20 distinct descriptors"):
+        BagOfFeatures(Chroma(), vocabulary=words(30)).fit(images)
 
 
 def test_only_an_image_without_points_in_every_channel_is_named(model):

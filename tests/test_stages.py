@@ -26,7 +26,7 @@ EXACT = {"features=dense_sift", "encoding=histogram", "selection=iks", "selectio
 ON_PICTURES = [
     pytest.param(option, marks=pytest.mark.slow if option == "features=cnn" else ())
     for option in OPTIONS
-    if option != "features=precomputed"
+    if option not in ("features=precomputed", "features=sidecar")
 ]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no points")

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load, save
 
 from gpubof.cache.contents import contents_of
-from gpubof.cache.fingerprints import fingerprint, own_code, settings_of, users_code
+from gpubof.cache.fingerprints import digests_of, fingerprint, own_code, settings_of, users_code
 from gpubof.cache.loaded_code import loaded_code
 from gpubof.cache.store import Store
 from gpubof.channel import STAGES, Channel, Encoded
@@ -155,10 +155,11 @@ class Cache(NoCache):
 
         Its weight, its place and the other channels do not, so that sweeps over them share work.
         """
-        context = inputs.batches.context
+        context, beside = inputs.batches.context, channel.files_beside(inputs.images)
         return fingerprint(
             self._code, _code_of(channel), self._contents(inputs, channel.needs_colour),
             self._engine.reading, settings_of(channel.max_side), context.seed, context.backend,
+            [*digests_of(beside, context.ranks).values()],
         )  # fmt: skip
 
     def _read_vectors(self, file: BinaryIO, batches: list[Any], length: int) -> Iterator[Encoded]:

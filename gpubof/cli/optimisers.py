@@ -53,7 +53,8 @@ def _require_keys_in_every_option(values: Mapping[str, Any]) -> None:
     """An optimiser draws every key for every job, so one that lacked a key would end the sweep."""
     for key in values:
         stage, _, setting = key.partition(".")
-        options = re.findall(r"\w+", str(values.get(stage, ""))) if stage in STAGE_GROUPS else []
+        chosen = str(values.get(stage, "")) if stage in STAGE_GROUPS else ""
+        options = [] if "[" in chosen else re.findall(r"\w+", chosen)  # a list is of channels
         files = [CONFIG_FOLDER / stage / f"{option}.yaml" for option in options]
         known = {file.stem: OmegaConf.load(file) for file in files if file.exists()}
         lacking = [name for name, keys in known.items() if setting.partition(".")[0] not in keys]

@@ -14,7 +14,7 @@ from gpubof.cli.messages import NO_PACKAGE_LINE
 from gpubof.cli.overrides import quote_paths
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
-from gpubof.experiment.settings import CONFIG_FOLDER, STAGE_GROUPS, shipped_option
+from gpubof.experiment.settings import CHANNEL_STAGES, CONFIG_FOLDER, STAGE_GROUPS, shipped_option
 
 if TYPE_CHECKING:
     from gpubof.data.sources.dataset import DataSet
@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 
 Settings = dict[str, Any]
 
-_STAGES = ("features", "selection", "vocabulary", "encoding", "classifier")
+_STAGES = (*CHANNEL_STAGES, "classifier")
 _READING = ("max_side", "bands")  # the keys under `data` that belong to the model
 _ENCODING = _STAGES[:-1]  # the stages that `encoder` supplies
 FROM_ENCODER = "from encoder"  # what a result records in place of their settings
 _KEYS = (*_STAGES, "data", "split", "device", "backend", "threads", "seed", "cache")
+_OPTIONAL = ("encoder", "channels", "mirror")
 
 
 def compose(overrides: Sequence[str]) -> Settings:
@@ -102,7 +103,8 @@ def _refuse_beside_encoder(settings: Settings, typed: set[str]) -> None:
     """Settings that the encoder would replace, whether typed or from an experiment's file."""
     checks.optional_text("encoder", settings["encoder"], "the path of a model file")
     reading = [f"data.{key}" for key in _READING]
-    given = sorted(key for key in typed if key.split(".")[0] in _ENCODING or key in reading)
+    fixed = (*_ENCODING, "channels", "mirror")
+    given = sorted(key for key in typed if key.split(".")[0] in fixed or key in reading)
     changed = [name for name in _ENCODING if settings.get(name) != shipped_option(name)]
     defaults = shipped_option("data")
     changed += [f"data.{key}" for key in _READING if settings["data"].get(key) != defaults[key]]
@@ -129,28 +131,46 @@ def _refuse_slips(settings: Settings, as_written: str) -> None:
     """Hydra lets a file add any key. Variables of a user's own are fine; near misses are not."""
     if "experiment" in settings:
         raise UserError(NO_PACKAGE_LINE)
-    for key in settings.keys() - {*_KEYS, "encoder"}:
+    for key in settings.keys() - {*_KEYS, *_OPTIONAL}:
         for group, values in settings.items():
             if isinstance(values, dict) and key in values and f"${{{key}" not in as_written:
                 raise UserError(
                     f"{key}={settings[key]} would do nothing. Did you mean {group}.{key}?"
                 )
-        if meant := get_close_matches(key.lower(), (*_KEYS, "encoder"), n=1, cutoff=0.8):
+        if meant := get_close_matches(key.lower(), (*_KEYS, *_OPTIONAL), n=1, cutoff=0.8):
             raise UserError(f"there is no setting {key}={settings[key]}. Did you mean {meant[0]}?")
+
+
+def channel_arguments(settings: Settings) -> dict[str, Any]:
+    """The arguments for the stages and the reading, which a model and an index take alike."""
+    from gpubof.channel import Channel
+
+    if encoder := settings.get("encoder"):
+        return {"encoder": encoder}
+    reading = {name: settings["data"].get(name) for name in _READING}
+    if settings.get("channels") is None:
+        return {name: _build_stage(name, settings[name]) for name in _ENCODING} | reading
+    channels = []
+    for name, values in settings["channels"].items():
+        stages = {key: _build_stage(f"channels.{name}.{key}", values.get(key)) for key in _ENCODING}
+        for key in values.keys() - Channel().get_params():
+            raise UserError(f"there is no setting channels.{name}.{key}")
+        channels.append(Channel(**values | stages))
+        try:
+            channels[-1].check_all()  # here, where the channel's name is known
+        except BadSetting as error:
+            raise error.under(f"channels.{name}") from None
+    return {"channels": channels} | reading
 
 
 def build_model(settings: Settings) -> "BagOfFeatures":
     """The unfitted model that the settings describe."""
     from gpubof.estimator import BagOfFeatures
 
-    if encoder := settings.get("encoder"):
-        first = {"encoder": encoder}
-    else:
-        first = {name: _build_stage(name, settings[name]) for name in _ENCODING}
-        first |= {name: settings["data"].get(name) for name in _READING}
     model = BagOfFeatures(
-        **first,
+        **channel_arguments(settings),
         classifier=_build_stage("classifier", settings["classifier"]),
+        mirror=settings.get("mirror", False),
         **{name: settings[name] for name in ("device", "backend", "seed", "threads")},
     )
     try:

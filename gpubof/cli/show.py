@@ -60,18 +60,24 @@ def main(arguments: list[str]) -> int:
         trusted = trusted_classes(options.trust)
         saved = Engine.load(options.model, engine.device, engine.backend, trusted)
         engine = _overridden(saved, engine, options.overrides)
-    view = inspect_image(engine, image, options.label)
+    views = inspect_image(engine, image, options.label)
     output.parent.mkdir(parents=True, exist_ok=True)
     with drawing():
-        save(draw_view(view), output)
+        save(draw_view(*views), output)
     print_any_name()
-    print(f"{len(view.found.scales)} points found, {len(view.kept.scales)} kept: wrote {output}")
-    if view.explanations:
-        best = view.explanations[0]
+    counts = [f"{len(one.found.scales)} points found, {len(one.kept.scales)} kept" for one in views]
+    if len(views) > 1:
+        counts = [f"{one.extractor}: {text}" for one, text in zip(views, counts, strict=True)]
+    print(f"{'; '.join(counts)}: wrote {output}")
+    if explanations := views[0].explanations:
+        best = explanations[0]
         print(f"predicted: {prediction_of(best)}")
-        for one in view.explanations:
+        for one in explanations:
             parts = "" if one.shares is None else f" ({sum_of(one)})"
             print(f"{one.label}: {figures_of(one)}{parts}")
+            if len(views) > 1 and one.shares is not None:
+                for at, view in enumerate(views):
+                    print(f"  {one.shares[one.channels == at].sum():+.3f} from {view.extractor}")
         if best.why_no_shares:
             print(f"There is no heat map, since {best.why_no_shares}.")
     return 0

@@ -5,7 +5,7 @@ tensors. Reading builds only gpubof's own stages and those that the caller trust
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +44,13 @@ def rebuild(
     return _from_tree(json.loads(tree), tensors, list(trusted), device, FORMAT)
 
 
-def digest_of(value: Any) -> str:
-    """A digest of all that `flatten` would store, on whichever device it is."""
-    return _checksum(*flatten(value))
+def digest_of(value: Any, edit: Callable[[dict[str, Any]], Any] | None = None) -> str:
+    """A digest of all that `flatten` would store, on whichever device it is.
+
+    `edit` is first applied to every dictionary of the tree.
+    """
+    tree, tensors = flatten(value)
+    return _checksum(json.dumps(json.loads(tree, object_hook=edit)) if edit else tree, tensors)
 
 
 def write_stage(stage: Stage, path: Path) -> None:

@@ -70,7 +70,10 @@ class Evaluation:
 
     def identify(self, split: Split) -> str:
         """A digest of the split's files, and of the files and code that the user's stages use."""
-        return inputs_id(self.engine, split, self.contents(split.images))
+        paths, channels = self._paths(split.images), self.engine.used_channels
+        beside = [file for channel in channels for file in channel.files_beside(paths)]
+        others = digests_of(beside, self.context.ranks).values()
+        return inputs_id(self.engine, split, [*self.contents(split.images), *others])
 
     def warm_up(self, split: Split) -> None:
         """A tiny run, so that compiling and loading kernels is not counted in any stage."""

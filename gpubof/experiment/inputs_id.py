@@ -7,9 +7,10 @@ stage moves or gains a setting.
 from collections.abc import Sequence
 from typing import Any
 
+import gpubof
 from gpubof.cache.fingerprints import fingerprint, names_a_file, settings_of, users_code
 from gpubof.core.model_file import digest_of
-from gpubof.core.stage import Stage, is_own
+from gpubof.core.stage import Stage, defaults_of, is_own
 from gpubof.data.sources.split import Split
 from gpubof.engine import Engine
 
@@ -40,6 +41,10 @@ _FORMAT_1 = {
     "SVM": ("classify.svm", "C a b kernel max_primal_steps max_steps normalise rho sigma solver"),
     "NaiveBayes": ("classify.naive_bayes", "smoothing"),
 }
+_IN_RELEASE_3 = {name: settings for name, (_, settings) in _FORMAT_1.items()} | {
+    "CNN": "model precision side",
+    "Channel": "encoding features selection vocabulary",
+}
 
 
 def inputs_id(engine: Engine, split: Split, contents: Sequence[str]) -> str:
@@ -47,8 +52,23 @@ def inputs_id(engine: Engine, split: Split, contents: Sequence[str]) -> str:
     parts = [part for channel in engine.channels for _, part in channel.parts()]
     stages = [settings_of(stage, _as_identified) for stage in (engine.classifier, *parts)]
     if (origin := engine.origin) is not engine:
-        stages.append([digest_of(origin.channels_), origin.seed, origin.reading])
+        stages.append([encoder_id(origin), origin.seed, origin.reading])
     return fingerprint(split, contents, stages, users_code(engine))
+
+
+def encoder_id(origin: Engine) -> str:
+    """A digest of a borrowed encoder. A setting newer than release 0.3 counts only if used."""
+    digest = digest_of(origin.channels_, _without_new_defaults)
+    return f"{digest} mirrored" if origin.mirror_ else digest
+
+
+def _without_new_defaults(tree: dict[str, Any]) -> dict[str, Any]:
+    package, _, name = str(tree.get("class")).partition(".")
+    if package != "gpubof" or name not in _IN_RELEASE_3:
+        return tree
+    defaults, old = defaults_of(getattr(gpubof, name)), _IN_RELEASE_3[name].split()
+    settings = tree["settings"].items()
+    return tree | {"settings": {k: v for k, v in settings if k in old or v != defaults[k]}}
 
 
 def _as_identified(stage: Stage) -> tuple[str, dict[str, Any]]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from gpubof.cache.fingerprints import fingerprint, settings_of, users_code
-from gpubof.core.model_file import digest_of
 from gpubof.core.stage import Stage, is_own
 from gpubof.data.sources.folders import Item
 from gpubof.engine import Engine
+from gpubof.experiment.inputs_id import encoder_id
 from gpubof.runtime.files import file_digest
 
 _MOST_BYTES_READ = 256 << 20  # of a data set that the split uses only in part
@@ -42,7 +42,7 @@ def pictures_id(
 def code_id(model: Engine) -> str:
     """A digest of users' own stages, of files that stages name and of an encoder, or else ""."""
     parts = [*users_code(model), *_named_files(model, False)]
-    parts += [] if model.origin is model else [digest_of(model.origin.channels_)]
+    parts += [] if model.origin is model else [encoder_id(model.origin)]
     return fingerprint(parts) if parts else ""
 
 

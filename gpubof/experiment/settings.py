@@ -13,6 +13,8 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds conf/ inside the package, and a checkout beside it.
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 STAGE_GROUPS = ("features", "selection", "encoding", "classifier")
+CHANNEL_STAGES = ("features", "selection", "vocabulary", "encoding")
+BY_CHANNEL = "by channel"  # what stands for these stages once each channel has its own
 
 
 def settings_id(config: Any) -> str:

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 
 from gpubof.core import checks
-from gpubof.core.errors import RefusedFile, UnreadableImage, UserError
+from gpubof.core.errors import BadSetting, RefusedFile, UnreadableImage, UserError
 from gpubof.core.records import Features
 from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import is_path
@@ -26,6 +27,7 @@ from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 _REQUIRED = "descriptors", "positions", "size"
 _OPTIONAL = "scales", "strengths", "orientations"
+_NEEDS_PATHS = "Sidecar looks for files beside the pictures, so pass the pictures as paths"
 _Layout = tuple[int, str]  # the descriptors' width and type
 _Expected = tuple[_Layout | None, str]  # a layout, and the words for where it comes from
 
@@ -80,6 +82,96 @@ class Precomputed(Extractor):
         elif isinstance(source, RecordSource) and isinstance(source.record, Features):
             self.layout_ = _layout_of(source.record)
         return self
+
+
+class Sidecar(Precomputed):
+    """Take each picture's descriptors from a file beside it, for a channel next to others.
+
+    The inputs are the pictures' paths. `cat.jpg` has its descriptors in `cat.jpg.npz` or else in
+    `cat.npz`, which holds the same arrays as for `Precomputed`. Positions and scales are in pixels
+    of the file's own `size`, whatever size the picture is read at.
+
+    Parameters
+    ----------
+    suffix : str, default ".npz"
+        How the files' names end, such as ".superpoint.npz" for one of several kinds.
+    unit : float, optional
+        As for `Precomputed`.
+
+    Examples
+    --------
+    >>> from gpubof import BagOfFeatures, Channel
+    >>> model = BagOfFeatures(channels=[Channel(), Channel(Sidecar(".r2d2.npz"), weight=0.5)])
+    >>> model.check_all()
+    """
+
+    suffixes = Extractor.suffixes
+    source = Extractor.source
+    costly = True
+
+    def __init__(self, suffix: str = ".npz", unit: float | None = None) -> None:
+        self.suffix = suffix
+        self.unit = unit
+
+    def check(self) -> None:
+        super().check()
+        if not (isinstance(self.suffix, str) and self.suffix.endswith(".npz")):
+            raise BadSetting("suffix", self.suffix, "text that ends in .npz")
+
+    def files(self, pictures: Iterable[Any]) -> list[str]:
+        """The file of each picture.
+
+        Parameters
+        ----------
+        pictures : iterable of paths
+        """
+        return [*map(self._file, pictures)]
+
+    def fit(self, training: Batches, context: Context = DEFAULT_CONTEXT) -> Self:
+        """Note the descriptors' width and type, so that a later file that differs is named."""
+        files = self.files(_pictures_of(training.source))
+        self.layout_ = _Archives(files, self.unit, _refuse, None).expected_layout()[0]
+        return self
+
+    def read(self, batch: Batch, source: Source) -> Features:
+        """The features of a batch of the source's pictures, in the pixels of the batch.
+
+        Parameters
+        ----------
+        batch : Batch
+        source : Source
+        """
+        pictures, images = _pictures_of(source), batch.images
+        assert images is not None
+        files = self.files(pictures[at] for at in batch.indices.tolist())
+        [chunk] = _Archives(files, self.unit, _refuse, self.layout_).chunks(slice(0, len(files)))
+        own = chunk.points
+        stretch = torch.from_numpy((images.sizes / own.sizes)[:, ::-1].astype(np.float32))
+        stretch = stretch.repeat_interleave(own.counts, 0)
+        positions, scales = (own.positions + 0.5) * stretch - 0.5, own.scales * stretch.mean(1)
+        return replace(own, positions=positions, scales=scales, sizes=images.sizes).to(
+            images.device
+        )
+
+    def _file(self, picture: Any) -> str:
+        if not is_path(picture):
+            raise UserError(_NEEDS_PATHS)
+        path = os.path.expanduser(picture)
+        names = path + self.suffix, os.path.splitext(path)[0] + self.suffix
+        for name in filter(os.path.isfile, names):
+            return name
+        raise RefusedFile(path, f"has no descriptors beside it: write {' or '.join(names)}")
+
+
+def _pictures_of(source: Source) -> Sequence[Any]:
+    if not isinstance(source, Pictures):
+        raise UserError(_NEEDS_PATHS)
+    return source.items
+
+
+def _refuse(error: UnreadableImage) -> None:
+    """The picture itself is whole, so it is not skipped."""
+    raise RefusedFile(error.path, error.reason)
 
 
 class _Archives(Source):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from gpubof.channel import Channel
 from gpubof.core.errors import UserError
@@ -15,6 +16,7 @@ from gpubof.core.records import Features
 from gpubof.core.stage import Stage, clone, learnt_of
 from gpubof.data.batches import Batches
 from gpubof.data.decoders.read import read_pixels
+from gpubof.data.sources.inputs import Batch
 from gpubof.engine import Engine
 from gpubof.explanation import explain_batch, index_of_class
 from gpubof.ops.pooling.pyramid import Pyramid
@@ -23,44 +25,52 @@ from gpubof.saliency.base import SaliencyModel
 from gpubof.selection.base import KeepAll, Selection
 
 
-def inspect_image(engine: Engine, path: Path, label: Any = None) -> View:
-    """An extractor or rule that is not fitted yet learns from this image alone.
+def inspect_image(engine: Engine, path: Path, label: Any = None) -> list[View]:
+    """A view for each channel. An extractor or rule that is not fitted learns from this image.
 
-    A model's prediction is explained, and so is the class `label`.
+    The first view also explains a model's prediction, and the class `label`.
     """
     index = None if label is None else index_of_class(engine, label)
     with engine.working(), torch.no_grad():
         batches, engine = engine.inputs([path]).batches, copy(engine)
         engine.channels_ = [_ready(one, batches) for one in engine.used_channels]
-        channel, context, [whole] = engine.channels_[0], batches.context, batches
-        batch = channel.describe(whole, batches)
-        kept = channel.select(batch, context).points
-
-        saliency, encoder = _saliency_model(channel.selection_), learnt_of(channel).get("encoding_")
-        pyramid = Pyramid(getattr(channel.stage("encoding"), "levels", 0))
-        cells = pyramid.finest_cells(kept).bincount(minlength=pyramid.side**2)
+        [batch] = batches
         if batch.images is None:  # ready-made features come without their picture
             picture = np.full((*batch.points.sizes[0], 3), 160, np.uint8)
         else:
             picture = read_pixels(path, engine.reading, "RGB")
-        view = View(
-            picture,
-            type(channel.features_).__name__,
-            type(channel.stage("selection")).__name__,
-            _points(batch.points),
-            _points(kept),
-            cells.view(pyramid.side, pyramid.side).numpy(force=True),
-        )
-        if saliency is not None and batch.images is not None:
-            view.saliency = saliency.maps(batch.images, context)[0].numpy(force=True)
-        if encoder is not None and hasattr(encoder, "words"):
-            view.words = encoder.words(kept, context).numpy(force=True)
-            view.vocabulary = encoder.vocabulary_.words_.numpy(force=True)
+        views = [_view(channel, picture, batch, batches) for channel in engine.channels_]
         if learnt_of(engine).get("classifier_") is not None:
-            view.explanations.append(best := explain_batch(engine, whole, batches, None))
+            views[0].explanations.append(best := explain_batch(engine, batch, batches, None))
             if index not in (None, index_of_class(engine, best.label)):
-                view.explanations.append(explain_batch(engine, whole, batches, index))
-        return view
+                views[0].explanations.append(explain_batch(engine, batch, batches, index))
+        return views
+
+
+def _view(channel: Channel, picture: np.ndarray, batch: Batch, batches: Batches) -> View:
+    batch, context = channel.describe(batch, batches), batches.context
+    kept = channel.select(batch, context).points
+    if channel.max_side and batch.images is not None:
+        height, width = batch.images.sizes[0].tolist()
+        picture = np.asarray(Image.fromarray(picture).resize((width, height)))
+    saliency, encoder = _saliency_model(channel.selection_), learnt_of(channel).get("encoding_")
+    pyramid = Pyramid(getattr(channel.stage("encoding"), "levels", 0))
+    cells = pyramid.finest_cells(kept).bincount(minlength=pyramid.side**2)
+    colour = getattr(channel.features_, "colour", None)
+    view = View(
+        picture,
+        type(channel.features_).__name__ + (f", {colour}" if isinstance(colour, str) else ""),
+        type(channel.stage("selection")).__name__,
+        _points(batch.points),
+        _points(kept),
+        cells.view(pyramid.side, pyramid.side).numpy(force=True),
+    )
+    if saliency is not None and batch.images is not None:
+        view.saliency = saliency.maps(batch.images, context)[0].numpy(force=True)
+    if encoder is not None and hasattr(encoder, "words"):
+        view.words = encoder.words(kept, context).numpy(force=True)
+        view.vocabulary = encoder.vocabulary_.words_.numpy(force=True)
+    return view
 
 
 def _ready(channel: Channel, batches: Batches) -> Channel:

@@ -29,6 +29,7 @@ class _Recipe(NamedTuple):
 
 def readable(key: str, value: str) -> str:
     """A setting in words: `none` for `KeepAll`, and what `null` means for its key."""
+    key = re.sub(r"^channels\.[^.]+\.", "", key)
     if value == "null":
         return _NULLS.get(key, "default")
     if key.partition(".")[0] in STAGE_GROUPS:

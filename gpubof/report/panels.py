@@ -1,6 +1,6 @@
 """The picture of `gpubof show`: a prediction's evidence, and each step from points to words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from textwrap import fill
@@ -44,17 +44,20 @@ class View:
 
 
 Panel = Callable[[Axes, View], tuple[str, str]]  # draws, and gives a title and a line below it
+Row = tuple[View, float, list[Panel]]  # with the panels' width in inches
 
 
-def draw_view(view: View) -> Figure:
-    rows, (height, width) = _rows(view), view.picture.shape[:2]
+def draw_view(*views: View) -> Figure:
+    """One view for each channel. The first has the explanations, if there are any."""
+    rows, (height, width) = _rows(views), views[0].picture.shape[:2]
     tall = float(np.clip(height / width, 0.3, 1.5))
-    across = max(inches * len(panels) for inches, panels in rows)
-    top = down = sum(inches * tall + _TITLE_INCHES for inches, _ in rows)
+    across = max(inches * len(panels) for _, inches, panels in rows)
+    top = down = sum(inches * tall + _TITLE_INCHES for _, inches, _ in rows)
     figure = Figure((across, down))
     figure.set_layout_engine("none")
-    for inches, panels in rows:
+    for view, inches, panels in rows:
         top -= inches * tall + _TITLE_INCHES
+        height, width = view.picture.shape[:2]
         for at, panel in enumerate(panels):
             left = across / 2 + inches * (at - len(panels) / 2 + 0.015)
             box = np.array([[left, top + 0.06], [0.97 * inches, inches * tall - 0.06]])
@@ -66,17 +69,23 @@ def draw_view(view: View) -> Figure:
     return figure
 
 
-def _rows(view: View) -> list[tuple[float, list[Panel]]]:
-    """Each row's panels, with their width in inches."""
-    steps: list[Panel] = [_found, _saliency, _kept, _pyramid, _words]
-    absent: dict[Panel, bool] = {_saliency: view.saliency is None, _words: view.words is None}
-    steps = [panel for panel in steps if not absent.get(panel)]
+def _rows(views: Sequence[View]) -> list[Row]:
+    view = views[0]
     if view.explanations:
-        return [(_EVIDENCE_INCHES, [_prediction, *_evidence_panels(view)]), (_STEP_INCHES, steps)]
-    height, width = view.picture.shape[:2]
+        head: Row = view, _EVIDENCE_INCHES, [_prediction, *_evidence_panels(view)]
+        return [head, *((one, _STEP_INCHES, _steps(one)) for one in views)]
+    if len(views) > 1:
+        return [(one, _PANEL_INCHES, _steps(one)) for one in views]
+    steps, (height, width) = _steps(view), view.picture.shape[:2]
     columns = 2 if len(steps) == 4 and width > height else len(steps)
     steps, columns = ([_picture, *steps], 3) if len(steps) == 5 else (steps, columns)
-    return [(_PANEL_INCHES, steps[at : at + columns]) for at in range(0, len(steps), columns)]
+    return [(view, _PANEL_INCHES, steps[at : at + columns]) for at in range(0, len(steps), columns)]
+
+
+def _steps(view: View) -> list[Panel]:
+    steps: list[Panel] = [_found, _saliency, _kept, _pyramid, _words]
+    absent: dict[Panel, bool] = {_saliency: view.saliency is None, _words: view.words is None}
+    return [panel for panel in steps if not absent.get(panel)]
 
 
 def _prediction(axes: Axes, view: View) -> tuple[str, str]:

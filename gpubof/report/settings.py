@@ -1,15 +1,16 @@
 """A run's settings as text by dotted key, and which of them vary over a sweep."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpubof.experiment.settings import with_defaults
+from gpubof.experiment.settings import BY_CHANNEL, CHANNEL_STAGES, with_defaults
 
 Settings = Mapping[str, str]
 
 FOLDED = ("seed", "split.seed", "repeat")  # runs that differ only in these share a row
-_ORDER = ("row", "data", "split", "features", "selection", "vocabulary", "encoding", "classifier")
+_ORDER = ("row", "data", "split", *CHANNEL_STAGES, "channels", "mirror", "classifier")
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, str]:
@@ -36,10 +37,41 @@ def flatten_alike(configs: Sequence[Any]) -> list[dict[str, str]]:
     written = [flatten(config) for config in configs]
     used = {with_stage(key, flat) for flat in written for key in flat}
     filled = [flatten(with_defaults(config)) if config else {} for config in configs]
-    return [
-        own | {key: value for key, value in full.items() if with_stage(key, full) in used}
-        for own, full in zip(written, filled, strict=True)
-    ]
+    return _with_shared_keys(
+        [
+            own | {key: value for key, value in full.items() if with_stage(key, full) in used}
+            for own, full in zip(written, filled, strict=True)
+        ]
+    )
+
+
+def _with_shared_keys(jobs: list[dict[str, str]]) -> list[dict[str, str]]:
+    """A stage's key goes without a channel's name if no job's channels differ in it.
+
+    Each stage's own key lists the channels' classes, as in `features: DenseSIFT + LocalColour`.
+    """
+
+    def shared(key: str) -> str:
+        match key.split("."):
+            case ["channels", _, stage, *rest] if stage in CHANNEL_STAGES:
+                return ".".join([stage, *rest])
+        return key
+
+    groups: list[dict[str, dict[str, str]]] = [defaultdict(dict) for _ in jobs]
+    for job, own in zip(jobs, groups, strict=True):
+        for key, value in job.items():
+            if value != BY_CHANNEL and key != "channels":
+                own[shared(key)][key] = value
+    differing = {name for own in groups for name in own if len({*own[name].values()}) > 1}
+    spelt: list[dict[str, str]] = [{} for _ in jobs]
+    for flat, own in zip(spelt, groups, strict=True):
+        for name, values in own.items():
+            listed = [*values.values()]
+            if name in CHANNEL_STAGES:
+                flat[name] = " + ".join(listed if name in {"features", *differing} else listed[:1])
+            else:
+                flat |= values if name in differing else {name: listed[0]}
+    return spelt
 
 
 def _class_name(target: Any) -> str:

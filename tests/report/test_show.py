@@ -53,7 +53,7 @@ def test_every_stage_can_be_shown(option, image, labelled, tmp_path, device):
     model = build_model(compose([option, *SMALL, f"device={device}"]))
     if with_words := option.startswith("encoding"):
         model.fit(labelled[0][:6])
-    view = inspect_image(engine_of(model), image)
+    [view] = inspect_image(engine_of(model), image)
     assert view.cells.sum() == len(view.kept.scales) > 0
     assert {*map(tuple, view.kept.positions)} <= {*map(tuple, view.found.positions)}
     assert (view.saliency is not None) == (option in ("selection=saliency", "selection=chain"))
@@ -61,12 +61,12 @@ def test_every_stage_can_be_shown(option, image, labelled, tmp_path, device):
     with drawing():
         assert len(draw_view(view).axes) == 3 + with_words + (view.saliency is not None)
     Image.new("L", (1, 1)).save(tmp_path / "dot.png")
-    assert inspect_image(engine_of(model), tmp_path / "dot.png").cells.sum() == 0
+    assert inspect_image(engine_of(model), tmp_path / "dot.png")[0].cells.sum() == 0
 
 
 def test_the_words_and_cells_are_those_of_the_models_vector(saved, image, device):
     model = gpubof.load(saved, device=device)
-    view, cells = inspect_image(engine_of(model), image), model.transform([image]).reshape(21, 16)
+    [view], cells = inspect_image(engine_of(model), image), model.transform([image]).reshape(21, 16)
     np.testing.assert_array_equal(np.bincount(view.words, minlength=16), 4 * cells[0])
     np.testing.assert_array_equal(view.cells.ravel(), cells[5:].sum(1))
     assert view.saliency.shape == view.picture.shape[:2]
@@ -100,7 +100,7 @@ def test_the_maps_are_red_for_a_class_and_blue_against_it(trained, tmp_path):
     halves = [picture(kind, 50)[:80, :80] for kind in ("bars", "checks")]
     Image.fromarray(np.hstack(halves)).save(path := tmp_path / "both.png")
     engine = engine_of(gpubof.load(trained))
-    views = [inspect_image(engine, path, label) for label in ("bars", "checks")]
+    views = [inspect_image(engine, path, label)[0] for label in ("bars", "checks")]
     once, twice = sorted(views, key=lambda view: len(view.explanations))
     assert len(once.explanations) == 1  # the prediction is not drawn again
     with drawing():

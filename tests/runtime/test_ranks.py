@@ -24,11 +24,19 @@ def port():
 
 
 @pytest.mark.slow
-def test_two_ranks_give_one_processs_predictions(folder, tmp_path, port):
+@pytest.mark.parametrize(
+    "channels",
+    [
+        [],
+        ["features=[dense_sift,dense_sift]", "channels.dense_sift.features.cell=4", "mirror=true"],
+    ],
+    ids=["one", "mirrored channels"],
+)
+def test_two_ranks_give_one_processs_predictions(folder, tmp_path, port, channels):
     root = shutil.copytree(folder, tmp_path / "data")
     for name in ("bars/a.png", "bars/b.png", "checks/c.png", "checks/d.png"):
         (root / name).write_text(name)
-    settings = f"data.root={root}", "selection=iks", "selection.threshold=0.4", *SMALL
+    settings = f"data.root={root}", "selection=iks", "selection.threshold=0.4", *SMALL, *channels
     torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
     done = python(
         *torchrun, f"--master-port={port}", "-m", "gpubof", *settings, cwd=tmp_path, **LOOPBACK
