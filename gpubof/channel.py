@@ -17,6 +17,7 @@ from gpubof.data.sources.inputs import Batch
 from gpubof.encoding.base import Encoder, require_length
 from gpubof.encoding.histogram import Histogram
 from gpubof.features.base import Extractor
+from gpubof.features.cnn import CNN
 from gpubof.features.dense_sift import DenseSIFT
 from gpubof.features.precomputed import Sidecar
 from gpubof.runtime.context import Context
@@ -188,11 +189,12 @@ class Channel(Stage):
             self.selection_ = clone(self.stage("selection")).fit(described, context)
         selected = described.then(partial(self.select, context=context))
         with timer.stage("vocabulary"):
-            # Grey pictures give a channel of colours too few distinct descriptors, by no mistake.
-            lenient = self.features_.needs_colour
-            self._fit_encoder(selected, replace(context, allow_spare_words=lenient))
-            if lenient and _has_repeats(self.encoding_) and not _has_grey(training):
-                self._fit_encoder(selected, context)  # which says that there are too many words
+            # In grey or flat pictures, a channel of colours has few distinct descriptors, by no
+            # mistake of the user's. A network's still differ.
+            spare = self.features_.needs_colour and not isinstance(self.features_, CNN)
+            self.encoding_ = clone(self.stage("encoding")).fit(
+                selected, clone(self.stage("vocabulary")), replace(context, allow_spare_words=spare)
+            )
         return self
 
     def describe(self, batch: Batch, batches: Batches) -> Batch:
@@ -233,26 +235,7 @@ class Channel(Stage):
             raise UserError(f"{self.encoding_!r} gave {tuple(vectors.shape)}, not {expected}")
         return Encoded(batch.indices, vectors, found, len(kept.descriptors), empty)
 
-    def _fit_encoder(self, selected: Batches, context: Context) -> None:
-        vocabulary = clone(self.stage("vocabulary"))
-        self.encoding_ = clone(self.stage("encoding")).fit(selected, vocabulary, context)
-
     def _shrink(self, batch: Batch, context: Context) -> Batch:
         if self.max_side is None or batch.images is None:
             return batch
         return replace(batch, images=shrunk(batch.images, int(self.max_side), context.backend))
-
-
-def _has_repeats(encoder: Encoder) -> bool:
-    words = encoder.vocabulary_.words_
-    return bool((words[1:] == words[0]).all(1).any())
-
-
-def _has_grey(training: Batches) -> bool:
-    """Whether most of the pixels of any batch of pictures are grey."""
-
-    def is_grey(batch: Batch) -> bool:
-        colour = batch.images.colour if batch.images else None
-        return colour is None or bool((colour.amax(1) == colour.amin(1)).float().mean() > 0.5)
-
-    return any([*training.map(is_grey, "checking colours")])

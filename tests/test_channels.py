@@ -166,10 +166,12 @@ def test_grey_pictures_leave_the_decision_to_the_other_channels(few, encoding, c
     assert np.isfinite(model.predict_proba(few[0])).all()
 
 
-def test_too_many_words_for_colour_pictures_are_still_refused():
-    images = np.random.default_rng(0).integers(0, 256, (2, 10, 10, 3), np.uint8)
-    with pytest.raises(UserError, match="more than the 20 distinct descriptors"):
-        BagOfFeatures(Chroma(), vocabulary=words(30)).fit(images)
+@pytest.mark.slow
+@pytest.mark.parametrize("features", [DenseSIFT(colour="chroma"), gpubof.LocalColour()], ids=repr)
+def test_a_lone_channel_of_colours_takes_grey_pictures(few, features):
+    greys = [image[..., 0] for image in few[0]]
+    model = BagOfFeatures(features, None, words(4), VLAD(pca=48), mirror=True).fit(greys, few[1])
+    assert np.isfinite(model.predict_proba([*greys, *few[0]])).all()
 
 
 def test_only_an_image_without_points_in_every_channel_is_named(model):

@@ -82,7 +82,7 @@ def _choose_files(repo: Any, **named: Any) -> Any:
     """Hydra's list of files. It would merge a list of options into one, in which the last wins."""
     plan = _CHOOSE(repo=repo, **named)
     chosen, notes = dict(plan.overrides.override_choices), plan.overrides.override_metadata
-    features = chosen["features"] if isinstance(chosen.get("features"), list) else None
+    features = listed if isinstance(listed := chosen.get("features"), list) else None
     for group in {*STAGE_GROUPS, "data"} & chosen.keys():
         if isinstance(options := chosen[group], list):
             if not options or (len(options) > 1 and group != "features"):

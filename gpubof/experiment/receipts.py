@@ -34,7 +34,9 @@ _DECIDING = re.compile(
 def job_key(config: Mapping[str, Any]) -> str | None:
     """A digest of all but the pictures. A user's own stage may read anything, and gives None."""
     stages = [*_stages_in(config)]
-    if not all(str(stage["_target_"]).startswith("gpubof.") for stage in stages):
+    classes = [str(stage["_target_"]) for stage in stages]
+    # The files that `Sidecar` reads are not in the listing.
+    if not all(name.startswith("gpubof.") and not name.endswith(".Sidecar") for name in classes):
         return None
     return fingerprint(
         json.dumps(config, sort_keys=True, default=str),

@@ -11,7 +11,7 @@ from gpubof.report.inspection import inspect_image
 from gpubof.report.panels import draw_view
 
 # A network needs its weights, ready-made features are no picture, and labels need a model.
-APART = {"features=cnn", "features=precomputed", "selection=supervised"}
+APART = {"features=cnn", "features=precomputed", "features=sidecar", "selection=supervised"}
 OPTIONS = [
     option
     for group in ("features", "selection", "encoding")
