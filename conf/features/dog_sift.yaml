@@ -2,3 +2,4 @@ _target_: gpubof.DoGSIFT
 upright: true
 max_points: 500
 colour: null  # grey; or opponent, chroma or rgb
+prefer_large: false

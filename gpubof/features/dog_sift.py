@@ -19,6 +19,9 @@ class DoGSIFT(KeypointSIFT):
     colour : {"opponent", "chroma", "rgb"}, optional
         Describe the planes of this colour space as `DenseSIFT` does, in 384, 256 or 384 entries.
         The points are still found and oriented on the grey picture.
+    prefer_large : bool, default=False
+        If true, a point's strength is multiplied by its area relative to the smallest point's.
+        Large points survive blur and shrinking, and so serve image search better.
 
     Notes
     -----

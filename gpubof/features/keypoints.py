@@ -49,10 +49,15 @@ class KeypointSIFT(KeypointExtractor):
     _detector: ClassVar[Detector]
 
     def __init__(
-        self, upright: bool = True, max_points: int | None = 500, colour: str | None = None
+        self,
+        upright: bool = True,
+        max_points: int | None = 500,
+        colour: str | None = None,
+        prefer_large: bool = False,
     ) -> None:
         super().__init__(upright, max_points)
         self.colour = colour
+        self.prefer_large = prefer_large
 
     @property
     def needs_colour(self) -> bool:
@@ -61,11 +66,13 @@ class KeypointSIFT(KeypointExtractor):
     def check(self) -> None:
         super().check()
         checks.choice("colour", self.colour, COLOURS)
+        checks.flag("prefer_large", self.prefer_large)
 
     def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
         """Find and describe the points of every image, the strongest first."""
         self.check()
-        settings = self._detector, bool(self.upright), self.max_points
+        detector = self._detector._replace(doubling=bool(self.prefer_large))
+        settings = detector, bool(self.upright), self.max_points
         planes = images.pixels[None]
         if self.colour:
             planes = torch.cat([planes, planes_of(images, self.colour, context.backend)])

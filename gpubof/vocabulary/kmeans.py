@@ -1,5 +1,6 @@
 """Visual words: k-means, and the nearest words of descriptors."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,8 @@ from gpubof.runtime.threads import using_threads
 
 DEFAULT_WORDS, MAX_WORDS = 1024, 1 << 20
 _ROWS_AT_ONCE = PerDevice(1 << 9, 1 << 18)
+
+Nearest = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Vocabulary(Stage):
@@ -71,7 +74,9 @@ class Vocabulary(Stage):
     def check_descriptors(self, width: int, dtype: torch.dtype) -> None:
         require_tensor("Vocabulary.words_", self.words_, (None, width), (dtype,))
 
-    def fit(self, descriptors: Any, context: Context = DEFAULT_CONTEXT) -> Self:
+    def fit(
+        self, descriptors: Any, context: Context = DEFAULT_CONTEXT, nearest: Nearest | None = None
+    ) -> Self:
         """Cluster all of the descriptors, and return the vocabulary.
 
         Parameters
@@ -81,6 +86,9 @@ class Vocabulary(Stage):
         context : Context, optional
             Gives the seed and the backend. With `allow_spare_words`, fewer different rows will
             do: they become the first words, and repeat to fill the rest. No rows give zeros.
+        nearest : callable, optional
+            Given (K, d) words, it returns the (n, 1) indices of the descriptors' nearest ones. It
+            replaces the exact search in every round, which makes this approximate k-means.
         """
         self.check()
         descriptors = as_descriptors("descriptors", descriptors)
@@ -99,7 +107,7 @@ class Vocabulary(Stage):
         else:
             firsts = np.random.default_rng(seed).choice(distinct, size, replace=False)
             start = descriptors[upload(firsts, descriptors.device)].float()
-            words = _cluster(descriptors, start, int(self.iterations), context)
+            words = _cluster(descriptors, start, int(self.iterations), context, nearest)
         self.forget()
         self.words_ = _like(words, descriptors)
         return self
@@ -153,8 +161,9 @@ def _distinct_rows(descriptors: torch.Tensor) -> np.ndarray:
 
 
 def _cluster(
-    descriptors: torch.Tensor, centres: torch.Tensor, rounds: int, context: Context
-) -> torch.Tensor:
+    descriptors: torch.Tensor, centres: torch.Tensor, rounds: int, context: Context,
+    nearest: Nearest | None = None,
+) -> torch.Tensor:  # fmt: skip
     """Lloyd's algorithm. It gives the centres of `faiss.contrib.clustering.kmeans`."""
     size, device = len(centres), descriptors.device
     generator = np.random.RandomState(int(context.seed))
@@ -165,8 +174,11 @@ def _cluster(
     before = torch.full((len(descriptors),), size, device=device)
     with context.progress("k-means", rounds, "rounds") as advance:
         for _ in range(rounds):
-            search = word_search(_like(centres, descriptors), context.backend)
-            words = search(descriptors, 1)[0][:, 0]
+            now = _like(centres, descriptors)
+            found = (
+                nearest(now) if nearest else word_search(now, context.backend)(descriptors, 1)[0]
+            )
+            words = found[:, 0]
             with using_threads(1):  # these steps are too small for a team of threads
                 for changed in indices_of(words != before).split(_ROWS_AT_ONCE.on(device)):
                     values = descriptors.index_select(0, changed).to(exact)

@@ -4,6 +4,7 @@ import torch
 
 from gpubof.core.ragged import offsets_of
 from gpubof.ops.common.distances import prepared, scores_against
+from gpubof.ops.common.ranking import in_order
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import slices
 
@@ -27,7 +28,7 @@ class CellSearch:
         return nearest
 
     def _search(self, descriptors: torch.Tensor, cells: torch.Tensor, k: int) -> torch.Tensor:
-        values, norms = prepared(descriptors, torch.float32)
+        values = prepared(descriptors, torch.float32)[0]
         slots, group_cells = _grouped(cells.flatten(), len(self._members))
         visitors = slots.new_zeros(len(group_cells) * _GROUP)
         visitors[slots] = torch.arange(len(slots), device=slots.device) // cells.shape[1]
@@ -38,9 +39,8 @@ class CellSearch:
         for _ in range(k):  # unlike topk, min gives a tie to the lowest index
             scores, places = table.min(2)
             table.scatter_(2, places[..., None], torch.inf)
-            # Floats that are not negative sort as their bits do.
-            bits = (scores + norms[visitors]).clamp(min=0).float().view(torch.int32).long()
-            key = torch.where(scores.isinf(), _NO_KEY, bits << 32 | members.gather(1, places))
+            key = in_order(scores.float()) << 32 | members.gather(1, places)
+            key = torch.where(scores.isinf(), _NO_KEY, key)
             keys.append(key.flatten()[slots].view(cells.shape))
         best = torch.cat(keys, 1).topk(k, largest=False).values
         return torch.where(best == _NO_KEY, best[:, :1], best) & 0xFFFFFFFF

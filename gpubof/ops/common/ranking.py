@@ -3,11 +3,15 @@
 import torch
 
 
+def in_order(scores: torch.Tensor) -> torch.Tensor:
+    """Integers of 32 bits, as int64, that sort as the float32 scores do."""
+    bits = (scores + 0).view(torch.int32).long()  # adding 0 turns −0 into 0
+    return torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
+
+
 def best_first(scores: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
     """The indices of float32 scores, image by image and from the highest down, in one sort."""
-    bits = (scores + 0).view(torch.int32).long()  # adding 0 turns −0 into 0
-    in_order = torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # integers that sort as the floats do
-    return ((owners << 32) - in_order).argsort(stable=True)
+    return ((owners << 32) - in_order(scores)).argsort(stable=True)
 
 
 def best_of_each(

@@ -77,6 +77,8 @@ def find_and_describe(
         fill_with(image[0])
         peaks = np.empty((starts[-1] // (PEAK_REACH + 1) ** 2, 4), np.float32)
         count = _detect(*pyramid, detector.filters, detector.threshold, peaks)
+        if detector.doubling:
+            peaks[:count, 3] *= np.int32(1) << peaks[:count, 2].astype(np.int32)
         points = strongest_rows(peaks[:count], max_points)
         directions = np.zeros(len(points))
         if not upright:

@@ -38,6 +38,7 @@ class Detector(NamedTuple):
     hessian: bool  # the Hessian's determinant, or else the absolute difference of Gaussians
     levels: int
     threshold: float  # responses up to this are taken for rounding noise
+    doubling: bool = False  # whether a point's strength is its response, doubled for each level
 
     @property
     def filters(self) -> np.ndarray:

@@ -75,6 +75,8 @@ def _find(
     levels, owners, *yx = peaks.unravel(indices)
     centres, extent, strengths = torch.stack(yx, 1), extents[levels, owners], peaks.flat[indices]
     del peaks
+    if detector.doubling:
+        strengths *= torch.ones_like(levels) << levels
     # No filter reaches an image's padding from a point that is inside its border.
     inside = indices_of((centres < extent - BORDER).all(1))
     kept = inside[best_of_each(strengths[inside], owners[inside], max_points)]
