@@ -39,7 +39,7 @@ class ASMK(InvertedEncoder):
     --------
     >>> import numpy as np
     >>> from gpubof import ImageIndex
-    >>> images = np.random.default_rng(0).integers(0, 256, (3, 64, 64), np.uint8)
+    >>> images = np.random.default_rng(0).integers(0, 256, (4, 64, 64), np.uint8)
     >>> index = ImageIndex(encoding=ASMK(neighbours=1), verify=0, expand=0).fit(images)
     >>> index.search(images[2], k=1)
     (array([[2]]), array([[1.]], dtype=float32))
