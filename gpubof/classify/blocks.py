@@ -20,11 +20,14 @@ NOT_FINITE = "the training vectors contain NaN, infinity or numbers too large"
 # The limits on a block's entries and rows bound the working memory and the time of one call.
 _ENTRIES, _ROWS = PerDevice(1 << 23, 1 << 26), PerDevice(1024, 4096)
 _ROWS_STEP = 64  # kernels take this many vectors at once
+_MANY_PAIRS = 20  # of dense blocks, from which a pair to a core is quicker than torch's own sharing
 
 
 def rows_in_block(length: int, device: torch.device, paired: bool = True) -> int:
     """Blocks that are not `paired` into a Gram matrix may be taller, which saves calls."""
     rows = min(max(1, _ENTRIES.on(device) // length), _ROWS.on(device) * (1 if paired else 8))
+    if paired and rows < 2 * _ROWS_STEP and device.type == "cpu":
+        rows = min(2 * rows, _ROWS.cpu, 2 * _ROWS_STEP)  # or the products would wait for memory
     return rows - rows % _ROWS_STEP or rows
 
 
@@ -100,7 +103,8 @@ def all_pair_sums(
     pairs = [
         (first, second) for first in range(len(blocks)) for second in range(first, len(blocks))
     ]
-    if blocks[0].single_threaded:
+    many_products = device.type == "cpu" and term == PRODUCT and len(pairs) >= _MANY_PAIRS
+    if blocks[0].single_threaded or many_products:
         thread_map(fill, pairs)
     else:  # torch uses the whole device by itself
         for pair in pairs:

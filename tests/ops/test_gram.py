@@ -8,7 +8,7 @@ from vectors import hellinger, histograms, l1, l2, signed
 from gpubof import UserError
 from gpubof.classify import blocks
 from gpubof.classify.normalise import NORMALISATIONS, Normalisation
-from gpubof.ops.gram import block_type, pair_sums
+from gpubof.ops.gram import block_type, pair_sums, reference
 from gpubof.ops.gram.block import padded_table
 from gpubof.ops.gram.cpu import Sparse
 from gpubof.ops.gram.dense import Dense
@@ -161,3 +161,21 @@ def test_blocks_of_different_lengths_are_refused():
     short, long = (Sparse.normalised(torch.ones(2, length)) for length in (200, 300))
     with pytest.raises(UserError, match="length 300, not 200"):
         long.pair_sums(short, "minimum", "fused")
+
+
+def test_large_products_are_right_in_every_layout_and_stay_float32(monkeypatch):
+    monkeypatch.setattr(reference, "_WORTH_ONEDNN", 1)
+    left, right = (sample(count, 300, count, "product") for count in (37, 20))
+    x, y, expected = (
+        torch.from_numpy(left),
+        torch.from_numpy(right),
+        literal(left, right, "product"),
+    )
+    with_gaps = padded_table(y.T).T[:20]
+    assert not reference.suits_onednn(x, with_gaps)
+    with torch.autocast("cpu"):
+        for other in (y, y.T.contiguous().T, with_gaps):
+            assert_close(reference.products(x, other), expected)
+        assert_close(Dense(x).times(padded_table(y.T), 20), expected)
+        sums = blocks.all_pair_sums([*map(Dense, x.split(5))], "product", CPU, "auto")
+    assert_close(sums, literal(left, left, "product"))

@@ -70,6 +70,8 @@ class Dense(Block):
 
     @full_precision()
     def times(self, table: torch.Tensor, columns: int) -> torch.Tensor:
+        if 2 * columns > table.shape[1] and reference.suits_onednn(self.values, table.T):
+            return reference.products(self.values, table.T)[:, :columns]
         return self.values @ table[:, :columns]
 
     @full_precision()

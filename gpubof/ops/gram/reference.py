@@ -14,6 +14,8 @@ Term = str | float
 PRODUCT, MINIMUM, HARMONIC = TERMS = ("product", "minimum", "harmonic")
 
 TINY = 1e-37  # smaller entries count as 0
+_HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+_WORTH_ONEDNN = 1 << 25  # multiplications; it compiles a kernel for each new shape
 _TILE_ENTRIES = PerDevice(1 << 20, 1 << 26)
 
 
@@ -59,11 +61,28 @@ def sums_from_distances(
     return (own_sums(left, term)[:, None] + own_sums(right, term)).sub_(distances).div_(2)
 
 
+def suits_onednn(left: torch.Tensor, right: torch.Tensor) -> bool:
+    """A matrix with gaps between its rows would get oneDNN's plain loop, which is very slow."""
+    large = left.is_cpu and _HAS_BOTH_LIBRARIES and len(left) * right.numel() >= _WORTH_ONEDNN
+    return large and left.is_contiguous() and (right.is_contiguous() or right.T.is_contiguous())
+
+
 @full_precision()
+def products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """left·rightᵀ, by the quicker of torch's two libraries.
+
+    Its usual one on x86 is MKL, which uses only half of the vector width of AMD's processors.
+    """
+    if suits_onednn(left, right):
+        # This is the call that torch.compile makes. The public one would copy `left`.
+        return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return left @ right.T
+
+
 def pair_sums(left: torch.Tensor, right: torch.Tensor, term: Term) -> torch.Tensor:
     """S(x, y) of every pair: float32 (n, D) and (m, D) to (n, m)."""
     if term == PRODUCT:
-        return left @ right.T
+        return products(left, right)
     sums = left.new_empty((len(left), len(right)))
     side = int((_TILE_ENTRIES.on(left.device) / left.shape[1]) ** 0.5)
     for rows in slices(len(left), side):
