@@ -106,7 +106,8 @@ def file_digest(path: str | Path) -> str:
 @contextmanager
 def noting_digests() -> Iterator[dict[str, str]]:
     """Gives the first digest that any thread takes of each file within the block, by its path."""
-    _NOTED.append(noted := {})
+    noted: dict[str, str] = {}
+    _NOTED.append(noted)
     try:
         yield noted
     finally:
