@@ -20,7 +20,6 @@ from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from gpubof import IKS, Context, DenseSIFT, Images
 from gpubof.ops import self_check
-from gpubof.ops.common import tuning
 from gpubof.ops.gram import pair_sums
 from gpubof.ops.iterative_selection import select_batch
 from gpubof.ops.residuals import sum_residuals
@@ -94,7 +93,7 @@ for name in operations:
     check = import_module(f"gpubof.ops.{name}.check").CHECK
     count = len(import_module(f"gpubof.ops.{name}.cuda").TUNINGS) if sys.argv[2:] else 1
     for index in reversed(range(count)):
-        tuning.chosen[name, CPU] = labels["tuning"] = index
+        self_check.known[name, CPU], labels["tuning"] = Verdict("passed", tuning=index), index
         for arguments in [check.workload(40, 1), *(case for _, case in check.cases() if not index)]:
             check.run(*arguments, "fused")
 labels["only_in_jobs"] = True

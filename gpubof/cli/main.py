@@ -1,12 +1,13 @@
 """The entry point: a subcommand or the Hydra application, with short messages for mistakes."""
 
+import atexit
 import gc
 import os
 import sys
 from importlib import import_module
 
 from gpubof.cli.messages import ending_on_mistakes
-from gpubof.cli.process import command_process
+from gpubof.cli.process import command_process, leave_quickly
 from gpubof.cli.signals import INTERRUPTED, stopping_promptly
 
 SUBCOMMANDS = ("cache", "doctor", "download", "encode", "predict", "report", "show")
@@ -37,5 +38,9 @@ def console() -> None:
     gc.callbacks.append(lambda phase, details: gc.set_threshold(_OBJECTS_A_COLLECTION))
     try:
         main()
+    except SystemExit as ending:
+        if not ending.code:
+            atexit.register(leave_quickly)
+        raise
     finally:
         gc.freeze()

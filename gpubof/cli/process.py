@@ -1,5 +1,6 @@
 """What the command changes in its process, and puts back when it ends."""
 
+import atexit
 import logging
 import os
 import re
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import TextIOWrapper
 from typing import Any
+
+import psutil
 
 _PREAMBLE = re.compile(r"\A(?:[\ufeff\s]|---|#(?![ \t]*@package).*)*")
 
@@ -37,6 +40,22 @@ def _restore_errors(stream: TextIOWrapper, errors: str | None) -> None:
     if stream.errors != errors:
         with suppress(OSError):  # this flushes, and a closed pipe is not ours to report twice
             stream.reconfigure(errors=errors)
+
+
+def leave_quickly() -> None:
+    """The first exit handler after a success. It runs the others, and then ends the process.
+
+    Taking torch and the interpreter apart would be a tenth of a small job's time. That is skipped
+    unless something, such as a user's stage, has left a file open that may need flushing.
+    """
+    atexit.unregister(leave_quickly)
+    with suppress(psutil.Error, OSError, ValueError):
+        left_open = [file for file in psutil.Process().open_files() if file.fd not in (0, 1, 2)]
+        if not (left_open or hasattr(sys, "last_value")):  # an error that came afterwards
+            atexit._run_exitfuncs()
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(0)
 
 
 @contextmanager

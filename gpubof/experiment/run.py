@@ -19,6 +19,7 @@ from gpubof.experiment.changes import still_holds
 from gpubof.experiment.evaluation import Evaluation
 from gpubof.experiment.metrics import figures
 from gpubof.experiment.origin import code_id, pictures_id
+from gpubof.experiment.rehearsal import compiling_beside
 from gpubof.experiment.results import COMPUTATION, Origin, Result
 from gpubof.experiment.run_files import write_files
 from gpubof.experiment.run_folder import RunFolder
@@ -104,7 +105,9 @@ def _run(job: Job, engine: Engine, folder: RunFolder, progress: Progress) -> Res
         folder.require_free()
 
         warming = time.perf_counter()
-        evaluation.warm_up(split)
+        classifier = engine.given_classifier.for_warm_up(len(split.train))
+        with compiling_beside(classifier, device, backend.name):
+            evaluation.warm_up(split)
         ranks.all_gather(None)  # so that no rank's compiling is counted in another's stages
         resumed = time.perf_counter()
         with machine.watching_memory(device) as peaks, closing(evaluation):

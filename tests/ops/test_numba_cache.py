@@ -1,11 +1,12 @@
 """Compiled kernels are kept between processes, and never outlive their source."""
 
+import os
 import shutil
 
 import pytest
 from support import REPOSITORY, python
 
-pytestmark = pytest.mark.slow
+from gpubof.ops.common import kernel_folders
 
 KERNEL = """
 from gpubof.ops.answer.helper import half
@@ -42,6 +43,7 @@ def call(folder, home_cache):
     return [int(word) for word in done.stdout.split()]
 
 
+@pytest.mark.slow
 def test_an_edit_to_an_inlined_helper_is_noticed(helper, tmp_path):
     assert [call(tmp_path, tmp_path / "home") for _ in range(2)] == [[42, 0], [42, 1]]
     helper.write_text(HELPER.format(50))
@@ -49,8 +51,22 @@ def test_an_edit_to_an_inlined_helper_is_noticed(helper, tmp_path):
     assert list(tmp_path.glob("home/**/*.nbi")) and not list(tmp_path.glob("gpubof/**/*.nbi"))
 
 
+@pytest.mark.slow
 def test_kernels_run_without_a_writable_home(helper, tmp_path, monkeypatch):
     (blocked := tmp_path / "a file").touch()
     assert [call(tmp_path, blocked) for _ in range(2)] == [[42, 0], [42, 1]]
     monkeypatch.setenv("GPUBOF_CACHE", str(blocked))
     assert call(tmp_path, blocked) == [42, 0]
+
+
+def test_a_new_version_displaces_the_least_recently_used(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernel_folders, "_parent", lambda: tmp_path)
+    names = ["a folder of notes", *(f"{number:016x}" for number in range(12))]
+    for age, name in enumerate(names):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / ("notes.txt" if age < 2 else "kernel.nbi")).touch()
+        os.utime(tmp_path / name, (age, age))
+    find = kernel_folders.kernel_folder.__wrapped__
+    assert find(names[2]) == tmp_path / names[2] and len(os.listdir(tmp_path)) == 13
+    find("f" * 16)
+    assert set(os.listdir(tmp_path)) == {*names[:3], *names[-6:]}

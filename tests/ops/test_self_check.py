@@ -15,6 +15,7 @@ from support import REPOSITORY, SMALL, command, python, rows_of, run
 
 from gpubof import UserError
 from gpubof.ops import dispatch, faiss_search, self_check
+from gpubof.ops.common.tuning import tuned
 from gpubof.ops.self_check import supervisor, worker
 from gpubof.ops.self_check.check import Verdict
 from gpubof.ops.word_search import word_search
@@ -40,7 +41,6 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setenv("GPUBOF_CACHE", str(tmp_path / "own"))
     monkeypatch.setattr(self_check, "run_checks", run_checks)
     monkeypatch.setattr(self_check, "known", {})
-    monkeypatch.setattr(self_check.tuning, "chosen", {})
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: state.name)
     monkeypatch.setattr(gpus, "driver_name", lambda: state.driver)
     monkeypatch.setattr(dispatch, "triton_obstacle", lambda device: None)
@@ -57,9 +57,8 @@ def checked_by_a_new_job(gpu):
 
 def test_verdicts_and_block_sizes_are_kept_for_one_setup(gpu, monkeypatch):
     assert checked_by_a_new_job(gpu) == TRITON
-    self_check.tuning.chosen.clear()
     assert checked_by_a_new_job(gpu) == ()
-    assert self_check.tuning.tuned("sift", GPU, "abc") == "b"
+    assert tuned("sift", GPU, "abc") == "b"
     changes = [
         (gpu, "name", "A100"),
         (gpu, "driver", "590"),

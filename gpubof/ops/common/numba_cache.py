@@ -55,7 +55,7 @@ class _Cache(caching.FunctionCache):
         # code needs only the allocator.
         rtsys.initialize(target_context)
         with suppress(OSError):
-            return self._load_overload(sig, target_context)  # type: ignore[attr-defined]
+            return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):

@@ -5,15 +5,15 @@ from typing import TypeVar
 
 import torch
 
-Blocks = TypeVar("Blocks")
+from gpubof.ops import self_check
 
-# The self-check fills this in: (operation, device) to an index into the kernel's TUNINGS.
-chosen: dict[tuple[str, torch.device], int] = {}
+Blocks = TypeVar("Blocks")
 
 
 def tuned(operation: str, device: torch.device, tunings: Sequence[Blocks]) -> Blocks:
     """The block sizes that the self-check found quickest, or else the first."""
-    return tunings[chosen.get((operation, device), 0)]
+    verdict = self_check.known.get((operation, device))
+    return tunings[verdict.tuning if verdict else 0]
 
 
 def launch_options(warps: int) -> dict[str, int | bool]:

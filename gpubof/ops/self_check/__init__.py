@@ -15,7 +15,6 @@ import torch
 import xxhash
 from filelock import FileLock
 
-from gpubof.ops.common import tuning
 from gpubof.ops.common.source import OPS_FOLDER, source_digest
 from gpubof.ops.self_check.check import Verdict
 from gpubof.ops.self_check.supervisor import run_checks
@@ -51,7 +50,7 @@ def verdicts(
     names = operations_with("cuda") if names is None else names
     if unknown := [name for name in names if afresh or (name, device) not in known]:
         for name, verdict in _stored_or_new(device, unknown, afresh).items():
-            known[name, device], tuning.chosen[name, device] = verdict, verdict.tuning
+            known[name, device] = verdict
     return {name: known[name, device] for name in names}
 
 

@@ -1,10 +1,8 @@
 """Running checks in another process, and telling what became of it."""
 
 import json
-import os
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +10,7 @@ from pathlib import Path
 import torch
 
 from gpubof.ops.self_check.check import Verdict
+from gpubof.runtime.processes import start_module
 
 STEP_SECONDS = 90  # for one call of a kernel, its compiling included
 START_SECONDS = 600  # importing torch can take minutes on a cluster's file system
@@ -43,14 +42,9 @@ def run_checks(device: torch.device, names: Sequence[str]) -> dict[str, Verdict]
 
 def _run_worker(arguments: Sequence[object], log: Path, operations: int) -> int | None:
     """The exit status, or None if the worker had to be stopped."""
-    command = [sys.executable, "-P", "-m", "gpubof.ops.self_check.worker", *map(str, arguments)]
-    # The worker must import this very gpubof, however it came to be on the path.
-    paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
     with log.open("wb") as output:
-        worker = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
-            env={**os.environ, "PYTHONPATH": paths},
-        )  # fmt: skip
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        worker = start_module("gpubof.ops.self_check.worker", *arguments, **streams)
     try:
         return worker.wait(START_SECONDS + STEP_SECONDS * _STEPS_AN_OPERATION * operations)
     except subprocess.TimeoutExpired:

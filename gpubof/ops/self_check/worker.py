@@ -16,7 +16,6 @@ from typing import TextIO
 import torch
 
 from gpubof.ops import self_check
-from gpubof.ops.common import tuning
 from gpubof.ops.dispatch import is_interpreted
 from gpubof.ops.self_check.check import Arguments, Check, Outputs, Verdict
 from gpubof.ops.self_check.supervisor import START_SECONDS
@@ -99,7 +98,7 @@ class _Examination:
     @contextmanager
     def _tuning(self, index: int) -> Iterator[None]:
         """Use these block sizes, and leave the block quietly if the GPU has no room for them."""
-        tuning.chosen[self._name, self._device] = index
+        self_check.known[self._name, self._device] = Verdict("passed", tuning=index)
         try:
             yield
         except Exception as error:
