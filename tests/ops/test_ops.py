@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from kornia.feature import DenseSIFTDescriptor
+from llvmlite.binding import get_host_cpu_features
 from scipy.spatial.distance import cdist
 from support import python, texture
 
@@ -245,7 +246,7 @@ class TestNearestWord:
         small = np.random.default_rng(0).integers(0, 3, (700, 6), np.uint8)
         assert_is_exhaustive(small[:500], small[500:], k, *kernels)
 
-    @given(st.integers(1, 400), st.integers(1, 256), st.integers(1, 50), st.integers(0, 999))
+    @given(st.integers(100, 600), st.integers(20, 384), st.integers(1, 50), st.integers(0, 999))
     def test_pruning_never_loses_a_word(self, words, width, rank, seed):
         """Low-rank data makes the bounds tight, which is where rounding would show."""
         rng = np.random.default_rng(seed)
@@ -253,7 +254,7 @@ class TestNearestWord:
         values = (128 + values * rng.choice([0.3, 3, 60])).clip(0, 255).astype(np.uint8)
         assert_is_exhaustive(values[:200], values[200:], min(words, 1 + seed % 3), "fused", "cpu")
 
-    @pytest.mark.parametrize(("words", "k"), [(1024, 1), (1025, 5), (2100, 1), (2100, 40)])
+    @pytest.mark.parametrize(("words", "k"), [(1024, 1), (1025, 5), (2100, 16), (2100, 40)])
     def test_several_panels_of_words(self, sift, words, k):
         pairs = np.random.default_rng(0).integers(len(sift), size=(2, words))
         centres = sift[pairs].float().mean(0).to(torch.uint8)
@@ -274,13 +275,24 @@ class TestNearestWord:
         values = (part.clip(0, 255).astype(np.uint8) for part in (points, words))
         assert_is_exhaustive(*values, 2, "fused", "cpu")
 
-    def test_sift_is_searched_by_its_sketches(self, sift):
-        """With the search in full made useless, only pruning can find a word."""
+    def test_most_words_are_never_measured_against_sift(self, sift):
+        """A word that is made to seem the nearest wins only in the groups that measure it."""
         words = (sift[-300:].float() + sift[-309:-9]).div(2).to(torch.uint8)
-        search = cpu_words.WordSearch(words)
-        search._scoring.tiles[:] = 0
-        found = search(sift[-300:], 1)[0][:, 0].numpy()
-        assert (found == cdist(sift[-300:], words).argmin(1)).mean() > 0.95
+        wins = []
+        for word in range(0, 300, 30):
+            search = cpu_words.WordSearch(words)
+            search._words.norms[word] = -(10**7)
+            wins.append((search(sift[-300:], 1)[0] == word).float().mean())
+        assert 0 < np.mean(wins) < 0.5
+
+    @pytest.mark.parametrize(("width", "rank"), [(384, 1), (384, 70), (200, 30), (27, 3)])
+    def test_the_corners_of_the_cube_overflow_no_bound(self, width, rank):
+        rng = np.random.default_rng(rank)
+        values = rng.choice(np.uint8([0, 255]), (900, rank))[:, rng.integers(rank, size=width)]
+        values[rng.random(values.shape) < 0.002] = 128
+        assert len(cpu_words.WordSearch(torch.tensor(values[300:]))._sketches.rests)
+        for k in (1, 3):
+            assert_is_exhaustive(values[:300], values[300:], k, "fused", "cpu")
 
     def test_floats(self, device):
         values = torch.randn(900, 20, generator=torch.Generator().manual_seed(0)) + 1000
@@ -307,19 +319,27 @@ class TestNearestWord:
         assert_is_exhaustive(small[:500], small[500:], 2, backend, "cpu")
 
     @pytest.mark.slow
-    def test_on_processors_without_avx(self):
+    @pytest.mark.parametrize("features", ["", "+avx2", "+avx2,+avxvnni", "+avx512bw"])
+    def test_on_processors_with_fewer_instructions(self, features):
+        host = get_host_cpu_features().flatten().split(",")
+        if not set(features.split(",")) <= {"", *host}:
+            pytest.skip("this processor cannot run them")
         script = """
 import numpy as np
 from gpubof import ops
+from gpubof.ops.common.cpu_products import has_byte_product
+from gpubof.ops.word_search import cpu
+cpu._FEWEST_TO_SKETCH = 0
 rng = np.random.default_rng(0)
-near_a_subspace = 128 + 9 * rng.normal(size=(2200, 20)) @ rng.normal(size=(20, 128))
-values = np.r_[rng.integers(0, 256, (500, 128)), near_a_subspace.clip(0, 255)].astype(np.uint8)
-x, w = np.split(values, [2400])
-exact = ((w**2.0).sum(1) - 2.0 * x @ w.T).argmin(1)
-print([ops.nearest_word(x, w, backend=b).tolist() == exact.tolist() for b in ("fused", "library")])
+near_a_subspace = 128 + 9 * rng.normal(size=(2200, 20)) @ rng.normal(size=(20, 127))
+values = np.r_[rng.integers(0, 256, (200, 127)), near_a_subspace.clip(0, 255)].astype(np.uint8)
+x, w = np.split(values, [1300])
+exact = ((w**2.0).sum(1) - 2.0 * x @ w.T).argsort(1, kind="stable")
+found = [ops.nearest_words(x, w, k, backend="fused")[0].numpy() for k in (1, 3, 20)]
+print(has_byte_product(), all((one == exact[:, : one.shape[1]]).all() for one in found))
 """
-        done = python("-c", script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
-        assert done.stdout.strip() == "[True, True]", done.stderr
+        done = python("-c", script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=features)
+        assert done.stdout.split() == [str("vnni" in features), "True"], done.stderr
 
 
 @pytest.mark.parametrize(("count", "width", "k"), [(0, 5, 1), (33, 1, 1), (200, 83, 3)])

@@ -17,11 +17,15 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
+def aligned_empty(size: int, dtype: Any) -> np.ndarray:
+    """An array that starts on a cache line, so that no load straddles two."""
+    room = np.empty(size + 64, dtype)
+    start = -room.ctypes.data % 64 // room.itemsize
+    return room[start : start + size]
+
+
 def aligned(values: np.ndarray) -> np.ndarray:
-    """A flat copy that starts on a cache line, so that no load straddles two."""
-    room = np.empty(values.nbytes + 64, np.uint8)
-    start = -room.ctypes.data % 64
-    copy = room[start : start + values.nbytes].view(values.dtype)
+    copy = aligned_empty(values.size, values.dtype)
     copy[:] = values.ravel()
     return copy
 

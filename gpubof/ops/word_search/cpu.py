@@ -1,116 +1,192 @@
-"""Exact nearest words: pruned by sketches where they rule out enough, and otherwise in full."""
+"""Exact nearest words, for 16 descriptors at a time.
 
-from functools import cache, cached_property
-from typing import Any
+A word is measured against a whole group if its sketch does not rule it out for all 16. Neighbouring
+points of a grid keep much the same words, so that leaves about an eighth of a SIFT vocabulary.
+"""
+
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from gpubof.core.arrays import as_array
-from gpubof.ops.common.cpu_tiles import ROWS, product, round_up
-from gpubof.ops.common.simd import LANES, inlined, kernel
-from gpubof.ops.word_search.cpu_exhaustive import NO_KEY, PANEL, Block, Scoring, search_in_full
-from gpubof.ops.word_search.cpu_pruning import GROUP, Words, make_workspace, search_by_sketch
-from gpubof.ops.word_search.cpu_sketches import AXES, blank_sketches, sketch
-from gpubof.runtime.threads import slices, thread_map, using_threads
+from gpubof.ops.common.cpu_products import (
+    TILE,
+    Block,
+    as_table,
+    fill_group,
+    has_byte_product,
+    own_terms,
+    products,
+    row_products,
+)
+from gpubof.ops.common.cpu_tiles import aligned_empty, round_up
+from gpubof.ops.common.simd import (
+    LANES,
+    SHORT_LANES,
+    inlined,
+    kernel,
+    load,
+    splat,
+    store,
+    store_totals,
+)
+from gpubof.ops.word_search.cpu_lanes import keep_lowest, scores_of, tile_at
+from gpubof.ops.word_search.cpu_pruning import (
+    PANEL,
+    Pruning,
+    guess,
+    list_guesses,
+    list_marked,
+    list_pairs,
+    mark_candidates,
+    sketch_group,
+)
+from gpubof.ops.word_search.cpu_sketches import MOST_AXES, Sketches, no_sketches, sketch_words
+from gpubof.runtime.threads import slices, thread_map
 
-_BLOCK = 64  # descriptors that meet a panel while it is in the cache
-_THREAD_DISTANCES = 1 << 17  # fewer are not worth handing to another thread
-_FEWEST_TO_SKETCH = 1 << 11  # with fewer descriptors, making the words' sketches does not pay
-_WIDEST = 256  # wider words are not sketched, since finding their axes takes cubic time
-_PAYOFF = 4  # a pruned search saves this many times what a failed one wastes
-_LONGEST_BACKOFF = 32  # blocks searched in full before sketches are tried again
+_BLOCK = 512  # descriptors that meet a panel while it is in the cache, if there are several
+_SPARSE = 2 if has_byte_product() else 6  # rows for each word, up to which pairs are the quicker
+_FAR = 2**30  # the score of a word that only fills a tile
+_THREAD_DISTANCES = 1 << 19  # fewer are not worth handing to another thread
+_FEWEST_TO_SKETCH = 1 << 24  # with fewer distances, making the words' sketches does not pay
+_FEWEST_WORDS = 128  # for each neighbour; with fewer, the sketches rule out too little
+_MOST_NEIGHBOURS = 16  # with more, the guesses would be half of the first panel
+_WIDEST = 384  # wider words are not sketched, since finding their axes takes cubic time
+
+
+class Words(NamedTuple):
+    table: np.ndarray  # its last row is no word
+    norms: np.ndarray  # squared
+
+
+class Workspace(NamedTuple):
+    """One thread's memory for a block of descriptors and a panel of words."""
+
+    terms: np.ndarray  # the part of a squared distance that depends on the descriptor alone
+    best: np.ndarray  # (groups, k, 16) keys, lowest first
+    listed: np.ndarray  # words
+    pairs: np.ndarray  # 16 · word + lane
+    sums: np.ndarray
+
+    @classmethod
+    def of(cls, rows: int, k: int) -> "Workspace":
+        sizes = PANEL + LANES, _SPARSE * PANEL + LANES, max(_SPARSE * PANEL, MOST_AXES * LANES)
+        terms, *lists = (aligned_empty(size, np.int32) for size in (rows, *sizes))
+        return cls(terms, aligned_empty(rows * k, np.int64), *lists)
 
 
 class WordSearch:
-    """Finds the nearest of fixed words: uint8, or int16 with no distance above 9,100."""
+    """Finds the nearest of fixed words: uint8, or int16 with no length above 8,000."""
 
     def __init__(self, words: torch.Tensor) -> None:
-        self._count, width = round_up(len(words), GROUP), round_up(words.shape[1], 2 * LANES)
-        self._mean = (words.numpy().mean(0).round()).astype(np.int16)
-        centred = words.numpy() - self._mean
-        self._centred = (
-            centred,
-            np.einsum("ij,ij->i", centred, centred, dtype=np.int32),
-            self._count,
-            width,
-        )
-        self._scoring = Scoring.of(*self._centred)
-        self._prunable = self._count > 2 * GROUP and AXES < width <= _WIDEST
-        self._searched = 0
+        self._values = values = as_array(words)
+        self._centre = 128 if values.dtype == np.uint8 and has_byte_product() else 0
+        count, dtype = round_up(len(values) + 1, LANES), np.int8 if self._centre else np.int16
+        norms = np.full(count, _FAR, np.int32)
+        norms[: len(values)] = np.einsum("ij,ij->i", values, values, dtype=np.int32)
+        self._words = Words(as_table(values - np.int16(self._centre), count, dtype), norms)
+        self._no_sketches, self._searched = no_sketches(dtype), 0
 
     @cached_property
-    @using_threads(1)  # the work is small, and a team of threads stalls when cores are shared
-    def _words(self) -> Words:
-        return Words.of(*self._centred)
+    def _sketches(self) -> Sketches:
+        table = self._words.table
+        return sketch_words(self._values, len(table), table.dtype, self._centre)
 
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-        values, count = as_array(descriptors), len(descriptors)
-        self._searched += count
-        prune = self._prunable and self._searched >= _FEWEST_TO_SKETCH
-        tables = self._mean, self._scoring, self._words if prune else _unused_words(), prune
+        values, count, (size, width) = as_array(descriptors), len(descriptors), self._values.shape
+        self._searched += count * size
+        few = k <= _MOST_NEIGHBOURS and k * _FEWEST_WORDS < size
+        prune = few and width <= _WIDEST and self._searched >= _FEWEST_TO_SKETCH
+        sketches = self._sketches if prune else self._no_sketches
         indices, distances = np.empty((count, k), np.int64), np.empty((count, k), np.float32)
+        rows = _BLOCK if size > PANEL else SHORT_LANES
 
         def search(at: slice) -> None:
-            _search(values[at], *tables, indices[at], distances[at])
+            memory = (
+                Block.of(rows, width, self._words.table),
+                Pruning.of(sketches, rows, k),
+                Workspace.of(rows, k),
+            )
+            _search(values[at], self._words, size, sketches, *memory, indices[at], distances[at])
 
-        threads = max(1, min(torch.get_num_threads(), count * self._count // _THREAD_DISTANCES))
+        threads = max(1, min(torch.get_num_threads(), count * size // _THREAD_DISTANCES))
         thread_map(search, slices(count, -(-count // threads)))
         return torch.from_numpy(indices), torch.from_numpy(distances)
 
 
-@cache
-def _unused_words() -> Words:
-    """Something of the right type, so that one compiled kernel serves with and without pruning."""
-    return Words.of(np.zeros((1, AXES), np.int16), np.zeros(1, np.int32), GROUP, AXES)
-
-
 @inlined
-def _fill(block: Block, descriptors: Any, mean: Any) -> int:
-    """Copy centred descriptors into the block. The last repeats to fill a group of four."""
-    count, entries, pairs = len(descriptors), block.rows.view(np.int16), block.pairs
-    rows = -(-count // ROWS) * ROWS
-    for row in range(rows):
-        source = np.uint64(min(row, count - 1))
-        for i in range(descriptors.shape[1]):
-            entries[np.uint64(2 * pairs * row + i)] = np.int16(descriptors[source, i]) - mean[i]
-    for row in range(rows):
-        block.norms[row] = product(block.rows, row * pairs, block.rows, row * pairs, pairs)
-        for place in range(block.best.shape[1]):
-            block.best[row, place] = NO_KEY
-    return rows
+def _measure_pairs(
+    block: Block, first: int, k: int, words: Words, count: int, work: Workspace
+) -> None:
+    """Measure each of `count` pairs of a word and a row of the group at `first`."""
+    pairs, best = work.pairs, work.best
+    store(pairs, count, splat(0))
+    for at in range(0, count, 4):
+        a, b, c, d = tile_at(pairs, at)[:4]
+        rows = first + (a & 15), first + (b & 15), first + (c & 15), first + (d & 15)
+        sums = row_products(
+            block.rows, rows, words.table, (a >> 4, b >> 4, c >> 4, d >> 4), block.pitch
+        )
+        store_totals(work.sums, at, sums[0], sums[1], sums[2], sums[3])
+    for at in range(count):
+        word, start = pairs[at] >> 4, first * k + (pairs[at] & 15)
+        key = words.norms[np.uint64(word)] - 2 * work.sums[at] << 32 | word
+        if key < best[np.uint64(start + (k - 1) * LANES)]:
+            for rank in range(k):
+                place = np.uint64(start + rank * LANES)
+                best[place], key = min(best[place], key), max(best[place], key)
 
 
-@kernel
+@partial(kernel, _nrt=False)  # it allocates nothing, and so need not count references
 def _search(
-    descriptors: Any, mean: Any, scoring: Scoring, words: Words, prune: bool,
-    indices: Any, distances: Any,
+    descriptors: Any, words: Words, size: int, sketches: Sketches, block: Block, pruning: Pruning,
+    work: Workspace, indices: Any, distances: Any,
 ) -> None:  # fmt: skip
-    pairs, k = len(scoring.tiles) // len(scoring.offsets), indices.shape[1]
-    best = np.empty((_BLOCK, k), np.int64)
-    block = Block(np.zeros(_BLOCK * pairs, np.int32), pairs, np.empty(_BLOCK, np.int64), best)
-    own, work, scores = blank_sketches(_BLOCK), make_workspace(), np.empty(ROWS * PANEL, np.int32)
-    waiting, backoff = 0 if prune else len(descriptors), 1
-    for done in range(0, len(descriptors), _BLOCK):
-        rows = _fill(block, descriptors[done : done + _BLOCK], mean)
-        if not waiting:
-            for first in range(0, rows, ROWS):
-                sketch(block, first, words.sketches, own)
-        gain = 0
-        for start in range(0, len(scoring.offsets), PANEL):
-            for first in range(0, rows, ROWS):
-                if not waiting and search_by_sketch(block, own, first, words, start, work):
-                    gain += _PAYOFF
-                else:
-                    search_in_full(block, first, scoring, start, scores)
-                    gain -= 1
-        if waiting:
-            waiting -= 1
-        elif gain < 0:  # pruning has not paid, as on noise, so the next blocks go without it
-            waiting, backoff = backoff, min(2 * backoff, _LONGEST_BACKOFF)
-        else:
-            backoff = 1
-        for row in range(min(_BLOCK, len(descriptors) - done)):
+    k, depth = indices.shape[1], block.depth
+    pitch, listed, prune = block.pitch, work.listed, len(sketches.rests) > 0
+    for done in range(0, len(descriptors), len(work.terms)):
+        present = min(len(work.terms), len(descriptors) - done)
+        rows = present + -present % SHORT_LANES
+        for first in range(0, rows, LANES):
+            fill_group(block, first, descriptors, done + first)
+            terms = own_terms(block.groups, first * pitch, words.table, depth)
+            store(work.terms, first, terms)
+            if prune:
+                sketch_group(block, first, terms, sketches, pruning, work.sums)
+        for place in range(rows * k):
+            work.best[place] = _FAR << 32
+        for panel in range(0, size, PANEL):
+            count = min(PANEL, size - panel + LANES - 1 & -LANES)
+            for first in range(0, rows, SHORT_LANES):
+                guessed = guess(first, sketches, panel, count, k, pruning) if prune else 0
+                # Both groups measure their guesses, and then the words that these do not rule out.
+                for turn in range(0 if prune else 2, 4):
+                    row = first + (turn & 1) * LANES
+                    if prune and turn == 2:
+                        mark_candidates(first, sketches, panel, count, guessed, pruning)
+                    if turn < 2:
+                        found = list_guesses(turn, panel, guessed, pruning, listed)
+                    else:
+                        found = list_marked(turn & 1, panel, count, pruning, listed)
+                    if prune and turn >= 2:
+                        paired = list_pairs(
+                            turn & 1, panel, listed, found, _SPARSE * found, pruning, work.pairs
+                        )
+                        if paired:
+                            _measure_pairs(block, row, k, words, paired, work)
+                            found = 0
+                    store(listed, found, splat(len(words.norms) - 1))
+                    for at in range(0, found, TILE):
+                        tile = tile_at(listed, at)
+                        sums = products(block.groups, (row * pitch,), words.table, tile, depth)
+                        keep_lowest(work.best, row * k, k, words.norms, tile, sums)
+                    kth = scores_of(load(work.best, row * k + (k - 1) * LANES))
+                    store(pruning.reaches, row - first, kth + load(work.terms, row))
+        for row in range(present):
+            lane, point = row & LANES - 1, np.uint64(done + row)
             for place in range(k):
-                indices[done + row, place] = best[row, place] & 0xFFFFFFFF
-                distances[done + row, place] = best[row, place] >> 32
+                key = work.best[np.uint64((row - lane) * k + place * LANES + lane)]
+                indices[point, place] = key & 0xFFFFFFFF
+                distances[point, place] = (key >> 32) + work.terms[row]

@@ -16,7 +16,6 @@ from gpubof.core.arrays import as_array
 from gpubof.ops.common.simd import kernel
 from gpubof.ops.word_search import cpu as exact
 from gpubof.ops.word_search import reference
-from gpubof.ops.word_search.cpu_exhaustive import NO_KEY, offer
 from gpubof.runtime.threads import slices, thread_map
 
 _WORD_LENGTH, _LONGEST = 2048, 7000  # in steps of the grid, so that scores fit in int32
@@ -81,16 +80,19 @@ def _round(values: Any, mean: Any, scale: float) -> Any:
 @_kernel
 def _measure(values: Any, words: Any, listed: Any, indices: Any, distances: Any) -> None:
     """The nearest of each row's listed words. A tie goes to the lowest index."""
-    keys = np.empty((len(values), indices.shape[1]), np.int64)
-    keys[:] = NO_KEY
+    keys = np.empty(indices.shape[1], np.int64)
     for row in range(len(values)):
+        for rank in range(len(keys)):
+            keys[rank] = 2**63 - 1
         for place in range(listed.shape[1]):
             word, distance = np.uint64(listed[row, place]), np.float32(0)
             for i in range(values.shape[1]):
                 gap = values[row, i] - words[word, i]
                 distance += gap * gap
             # Floats of one sign are in the order of their bits.
-            offer(keys, row, listed[row, place], np.float32(distance).view(np.int32))
+            key = np.int64(np.float32(distance).view(np.int32)) << 32 | listed[row, place]
+            for rank in range(len(keys)):
+                keys[rank], key = min(keys[rank], key), max(keys[rank], key)
         for place in range(indices.shape[1]):
-            indices[row, place] = keys[row, place] & 0xFFFFFFFF
-            distances[row, place] = np.int32(keys[row, place] >> 32).view(np.float32)
+            indices[row, place] = keys[place] & 0xFFFFFFFF
+            distances[row, place] = np.int32(keys[place] >> 32).view(np.float32)

@@ -1,195 +1,193 @@
-"""The nearest words of a panel, measuring only those that their sketches do not rule out.
+"""Which words of a panel could be nearest to 32 descriptors, judging by their sketches.
 
-The bounds of all words give a guess, the guess's true distance gives a limit, and a word whose
-bound reaches the limit cannot beat the guess. That leaves about 3% of a SIFT vocabulary.
+The sketches give each descriptor a guess, the guess's true distance gives a limit, and a word whose
+bound reaches the limit cannot beat the guess.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpubof.ops.common.cpu_tiles import ROWS, aligned, as_pairs, product
+from gpubof.ops.common.cpu_products import TILE, Block, products
+from gpubof.ops.common.cpu_tiles import aligned, aligned_empty
 from gpubof.ops.common.simd import (
     LANES,
     SHORT_LANES,
     bits,
-    byte_dot,
     count_set_bits,
     inlined,
     load,
     lowest_set_bit,
+    maximum,
     minimum,
-    pair_dot,
-    smallest,
     splat,
+    sqrt,
     store,
-    store_totals,
+    to_float,
+    truncate,
+    where,
 )
-from gpubof.ops.word_search.cpu_exhaustive import PANEL, Block, lane_of, offer
-from gpubof.ops.word_search.cpu_sketches import RowSketches, WordSketches, bound_limit
+from gpubof.ops.word_search.cpu_lanes import append_places, as_shorts, high_product
+from gpubof.ops.word_search.cpu_sketches import (
+    BOX,
+    LONGEST_REST,
+    REST_UNIT,
+    SHIFT,
+    SLACK,
+    Sketches,
+)
 
-GROUP = 64  # words whose candidate bits fill one int64
+PANEL = 1024  # words searched at once
 _HIGHEST = 2**15 - 1
-_TAG = PANEL // SHORT_LANES - 1  # the low bits of an estimate, which name its tile
-_FAR = 2**30  # the norm of a word that only fills a group
+_FLOAT_ERROR = 3e-3  # of a sketch made in float32, as a part of the vector's length
 
 
-class Words(NamedTuple):
-    pairs: np.ndarray
-    norms: np.ndarray
-    sketches: WordSketches
+class Pruning(NamedTuple):
+    """One thread's memory: a block of rows' sketches, and then what 32 rows know of a panel."""
+
+    coordinates: np.ndarray  # groups
+    rests: np.ndarray
+    biases: np.ndarray  # the part of a bound that depends on the row alone
+    errors: np.ndarray
+    estimates: np.ndarray  # (words, 32)
+    lowest: np.ndarray  # the lowest estimates so far, and then the rows' biases
+    guesses: np.ndarray  # (parts, 32) places in the panel
+    reaches: np.ndarray  # the squared distance of each row's kth word so far
+    limits: np.ndarray
+    marks: np.ndarray  # for each word, a bit for each row. Without sketches, all stay set
 
     @classmethod
-    def of(cls, centred: np.ndarray, norms: np.ndarray, count: int, width: int) -> "Words":
+    def of(cls, words: Sketches, rows: int, k: int) -> "Pruning":
         return cls(
-            aligned(as_pairs(centred, count, width)),
-            np.pad(norms, (0, count - len(norms)), constant_values=_FAR),
-            WordSketches.of(centred, count, width),
+            aligned_empty(rows * words.coordinates[0].nbytes // 4, np.int32),
+            *np.empty((2, rows), np.int32),
+            np.empty(rows, np.float32),
+            aligned_empty(PANEL * SHORT_LANES, np.int16),
+            *(aligned_empty(count * SHORT_LANES, np.int16) for count in (2, 2 * k)),
+            *np.empty((2, SHORT_LANES), np.int32),
+            aligned(np.full(PANEL, -1, np.int32)),
         )
 
 
-class Workspace(NamedTuple):
-    """Working memory for four rows and one panel."""
-
-    bounds: np.ndarray
-    estimates: np.ndarray  # the lowest that each lane has seen
-    limits: np.ndarray
-    masks: np.ndarray  # for each group that holds a candidate, one bit a word
-    bases: np.ndarray  # the first word of each of those groups
-    products: np.ndarray
+@inlined
+def sketch_group(
+    block: Block, first: int, terms: Any, words: Sketches, own: Pruning, scratch: Any
+) -> None:
+    """Sketch the group at row `first`, whose `own_terms` are given."""
+    size, groups, start, depth = len(words.axes) - 1, block.groups, first * block.pitch, block.depth
+    for a in range(0, size, TILE):
+        rows = a, a + 1, a + 2, a + 3, a + 4, a + 5, a + 6, a + 7
+        sums = products(groups, (start,), words.axes, rows, depth)
+        for i in range(TILE):
+            store(scratch, (a + i) * LANES, sums[i])
+    held = squares = errors = splat(0.0)
+    pack = splat(0)
+    for axis in range(size):
+        exact = to_float(load(scratch, axis * LANES) - words.origin[axis]) * words.scale
+        clamped = minimum(maximum(exact, -BOX), BOX)
+        raised = truncate(clamped + (BOX + 0.5))
+        whole = to_float(raised - BOX)
+        held, squares = held + exact * exact, squares + whole * whole
+        errors = errors + (whole - clamped) * (whole - clamped)
+        pack = pack >> 8 & 0xFFFFFF | raised << 24
+        store(own.coordinates, first * (size >> 2) + (axis >> 2) * LANES, pack)
+    with_mean = products(groups, (start,), words.axes, (size,), depth)[0]
+    norms = to_float(terms + words.origin[size] - with_mean * 2) * (1 / (words.step * words.step))
+    rests = truncate(minimum(sqrt(maximum(norms - held, 0)), LONGEST_REST) * REST_UNIT)
+    store(own.rests, first, rests)
+    squares = squares + to_float(rests * rests) * (1 / REST_UNIT**2)
+    store(own.biases, first, truncate(squares * (0.5 / 2**SHIFT)))
+    store(own.errors, first, sqrt(errors) + sqrt(norms) * _FLOAT_ERROR + (words.error + 0.05))
 
 
 @inlined
-def make_workspace() -> Workspace:
-    return Workspace(
-        np.empty(ROWS * PANEL, np.int16),
-        np.empty(ROWS * SHORT_LANES, np.int16),
-        np.empty(ROWS, np.int64),
-        np.empty(PANEL // GROUP + 1, np.int64),
-        np.empty(PANEL // GROUP + 1, np.int64),
-        np.empty(4, np.int32),
+def guess(first: int, words: Sketches, panel: int, size: int, k: int, own: Pruning) -> int:
+    """Estimate a panel's words for the rows from `first` on, and give the number of guesses.
+
+    An estimate is a bound without the product of the rests, which are seldom parallel. Each part
+    of the panel gives each row a guess, and the first panel must give it at least k.
+    """
+    depth = words.coordinates.shape[1] >> 2
+    store(
+        own.lowest, SHORT_LANES, as_shorts(load(own.biases, first), load(own.biases, first + LANES))
     )
+    starts, guessed = (first * depth, (first + LANES) * depth), 0
+    part = size if panel else -(-size // (8 * k - 4)) * 4
+    for start in range(0, size, part):
+        store(own.lowest, 0, splat(np.int16(_HIGHEST)))
+        store(own.guesses, guessed, splat(np.int16(start)))
+        for place in range(start, min(start + part, size), 4):
+            word = panel + place
+            rows = word, word + 1, word + 2, word + 3
+            sums = products(own.coordinates, starts, words.coordinates, rows, depth)
+            # These stay in memory between tiles, to leave the registers to the products.
+            lowest, guesses = load(own.lowest, 0), load(own.guesses, guessed)
+            places, biases = splat(np.int16(place)), load(own.lowest, SHORT_LANES)
+            for i in range(4):
+                values = as_shorts(sums[2 * i] >> SHIFT, sums[2 * i + 1] >> SHIFT)
+                values = values + biases + words.biases[np.uint64(word + i)]
+                store(own.estimates, (place + i) * SHORT_LANES, values)
+                guesses = where(values < lowest, places, guesses)
+                lowest, places = minimum(lowest, values), places + 1
+            store(own.lowest, 0, lowest)
+            store(own.guesses, guessed, guesses)
+        guessed += SHORT_LANES
+    return guessed
 
 
 @inlined
-def _store_bounds(sums: Any, rests: Any, row: int, place: int, work: Workspace) -> None:
-    """Store a tile's bounds. Estimates omit the rests' product, as rests are seldom parallel."""
-    store(work.bounds, row * PANEL + place, sums - rests)
-    tagged = (sums & ~_TAG) | place // SHORT_LANES
-    lowest = minimum(load(work.estimates, row * SHORT_LANES), tagged)
-    store(work.estimates, row * SHORT_LANES, lowest)
-
-
-@inlined
-def _bound(
-    own: RowSketches, first: int, words: WordSketches, start: int, size: int, work: Workspace
-) -> None:
-    at = np.uint64(first), np.uint64(first + 1), np.uint64(first + 2), np.uint64(first + 3)
-    for row in range(ROWS):
-        store(work.estimates, row * SHORT_LANES, splat(np.int16(_HIGHEST)))
-    for place in range(0, size, SHORT_LANES):
-        offsets = load(words.offsets, start + place)
-        a, b = offsets + own.offsets[at[0]], offsets + own.offsets[at[1]]
-        c, d = offsets + own.offsets[at[2]], offsets + own.offsets[at[3]]
-        for pair in range(len(words.box) // 2):  # a constant count would unroll and spill
-            columns = load(words.tiles, (start + place) * LANES + pair * SHORT_LANES)
-            a = a + byte_dot(own.pairs[np.uint64(first * LANES + pair)], columns)
-            b = b + byte_dot(own.pairs[np.uint64((first + 1) * LANES + pair)], columns)
-            c = c + byte_dot(own.pairs[np.uint64((first + 2) * LANES + pair)], columns)
-            d = d + byte_dot(own.pairs[np.uint64((first + 3) * LANES + pair)], columns)
-        rests = load(words.rests, start + place)
-        _store_bounds(a, rests * own.rests[at[0]], 0, place, work)
-        _store_bounds(b, rests * own.rests[at[1]], 1, place, work)
-        _store_bounds(c, rests * own.rests[at[2]], 2, place, work)
-        _store_bounds(d, rests * own.rests[at[3]], 3, place, work)
-
-
-@inlined
-def _measure_best_guess(
-    block: Block, first: int, row: int, words: Words, start: int, work: Workspace
-) -> None:
-    """Measure the word with the row's lowest estimate, and strike it off."""
-    estimates = load(work.estimates, row * SHORT_LANES)
-    least = smallest(estimates)
-    lane = lane_of(estimates, least)
-    place = (least & _TAG) * SHORT_LANES + lane
-    work.estimates[np.uint64(row * SHORT_LANES + lane)] = _HIGHEST & ~_TAG
-    work.bounds[np.uint64(row * PANEL + place)] = _HIGHEST
-    point, word, pairs = first + row, start + place, block.pairs
-    dot = product(block.rows, point * pairs, words.pairs, word * pairs, pairs)
-    distance = block.norms[np.uint64(point)] + words.norms[np.uint64(word)] - 2 * dot
-    offer(block.best, point, word, distance)
-
-
-@inlined
-def _list_candidates(row: int, start: int, size: int, work: Workspace) -> int:
-    """Note and count the words whose bound is under the limit, with no branch on the data."""
-    groups = count = 0
-    limit = work.limits[row]
-    for place in range(0, size, GROUP):
-        masks = bits(load(work.bounds, row * PANEL + place) < limit)
-        upper = bits(load(work.bounds, row * PANEL + place + SHORT_LANES) < limit)
-        work.masks[np.uint64(groups)] = masks = masks | (upper << SHORT_LANES)
-        work.bases[np.uint64(groups)] = start + place
-        groups += masks != 0
-        count += count_set_bits(masks)
-    # Candidates are measured four at a time, so a dummy group completes the last four.
-    work.masks[np.uint64(groups)], work.bases[np.uint64(groups)] = -1, start
+def list_guesses(half: int, panel: int, guessed: int, own: Pruning, listed: Any) -> int:
+    """List the different guesses of one of the two groups, and give their number."""
+    count = 0
+    for start in range(half * LANES, guessed, SHORT_LANES):
+        guesses = load(own.guesses, start - half * LANES)
+        for lane in range(LANES):
+            place = own.guesses[np.uint64(start + lane)]
+            listed[np.uint64(count)] = panel + place
+            others = bits(guesses < place) | bits(guesses > place)
+            count += lowest_set_bit(~others >> half * LANES) == lane
     return count
 
 
 @inlined
-def _next_candidate(group: int, work: Workspace) -> Any:
-    masks = work.masks[np.uint64(group)]
-    word = work.bases[np.uint64(group)] + lowest_set_bit(masks)
-    work.masks[np.uint64(group)] = masks = masks & (masks - 1)
-    return word, group + (masks == 0)
+def mark_candidates(
+    first: int, words: Sketches, panel: int, size: int, guessed: int, own: Pruning
+) -> None:
+    """Mark each word for the rows whose reach it may be within, unless their group guessed it."""
+    for half in range(0, SHORT_LANES, LANES):
+        reach = sqrt(to_float(load(own.reaches, half))) * (1 / words.step)
+        reach = reach + load(own.errors, first + half)
+        limit = reach * reach * (0.5 / 2**SHIFT) + (SLACK + 3 - 2**15)
+        store(own.limits, half, truncate(minimum(limit, _HIGHEST)))
+    limits = as_shorts(load(own.limits, 0), load(own.limits, LANES))
+    rests = as_shorts(load(own.rests, first), load(own.rests, first + LANES))
+    for place in range(size):
+        shared = high_product(rests, words.rests[np.uint64(panel + place)])
+        own.marks[place] = ~bits(load(own.estimates, place * SHORT_LANES) - shared > limits)
+    for at in range(guessed):
+        own.marks[np.uint64(own.guesses[at])] &= ~(0xFFFF << (at & LANES))
 
 
 @inlined
-def _measure(block: Block, point: int, words: Words, four: Any, work: Workspace) -> None:
-    pairs = block.pairs
-    a = b = c = d = splat(0)
-    for pair in range(0, pairs, LANES):
-        values = load(block.rows, point * pairs + pair)
-        a = a + pair_dot(values, load(words.pairs, four[0] * pairs + pair))
-        b = b + pair_dot(values, load(words.pairs, four[1] * pairs + pair))
-        c = c + pair_dot(values, load(words.pairs, four[2] * pairs + pair))
-        d = d + pair_dot(values, load(words.pairs, four[3] * pairs + pair))
-    store_totals(work.products, 0, a, b, c, d)
-    norm, worst = block.norms[np.uint64(point)], _kth_distance(block, point)
-    for i in range(4):
-        distance = norm + words.norms[np.uint64(four[i])] - 2 * work.products[i]
-        if distance <= worst:
-            offer(block.best, point, four[i], distance)
+def list_marked(half: int, panel: int, size: int, own: Pruning, listed: Any) -> int:
+    """List the words that are marked for any row of one of the two groups."""
+    count = 0
+    for place in range(0, size, LANES):
+        marked = load(own.marks, place) >> half * LANES & 0xFFFF > 0
+        count = append_places(listed, count, bits(marked), panel + place)
+    return count
 
 
 @inlined
-def _kth_distance(block: Block, point: int) -> int:
-    return block.best[np.uint64(point), np.uint64(block.best.shape[1] - 1)] >> 32
-
-
-@inlined
-def search_by_sketch(
-    block: Block, own: RowSketches, first: int, words: Words, start: int, work: Workspace
-) -> bool:
-    """As `search_in_full`, but it gives up, with False, where that would be quicker."""
-    size = min(PANEL, len(words.norms) - start)
-    _bound(own, first, words.sketches, start, size, work)
-    for _ in range(block.best.shape[1]):
-        for row in range(ROWS):
-            _measure_best_guess(block, first, row, words, start, work)
-    for row in range(ROWS):
-        error = own.errors[np.uint64(first + row)]
-        work.limits[row] = bound_limit(_kth_distance(block, first + row), words.sketches, error)
-    for row in range(ROWS):
-        count, group = _list_candidates(row, start, size, work), 0
-        if work.limits[row] > _HIGHEST or 2 * count > size:
-            return False
-        for _ in range(0, count, 4):
-            a, group = _next_candidate(group, work)
-            b, group = _next_candidate(group, work)
-            c, group = _next_candidate(group, work)
-            d, group = _next_candidate(group, work)
-            _measure(block, first + row, words, (a, b, c, d), work)
-    return True
+def list_pairs(
+    half: int, panel: int, listed: Any, found: int, most: int, own: Pruning, pairs: Any
+) -> int:
+    """List 16 · word + lane for each mark of the listed words, or give 0 if there are too many."""
+    count = 0
+    for at in range(found):
+        count += count_set_bits(own.marks[np.uint64(listed[at] - panel)] >> half * LANES & 0xFFFF)
+    found, count = found if count <= most else 0, 0
+    for at in range(found):
+        marks = own.marks[np.uint64(listed[at] - panel)] >> half * LANES
+        count = append_places(pairs, count, marks, listed[at] * LANES)
+    return count

@@ -1,136 +1,96 @@
 """Short 8-bit sketches of vectors, whose distances bound the true ones from below.
 
-Let A hold the words' 32 leading principal axes, so that it lengthens nothing. Then the map
+Let the rows of A span the words' leading principal axes, and lengthen nothing. With the words' mean
+taken off x, the map
 
     x ↦ (A·x, √(‖x‖² − ‖A·x‖²)), the coordinates and the "rest",
 
-lengthens no distance, and nor does clamping the coordinates to a box. A sketch is that, rounded to
-whole steps. If e is the length of a sketch's rounding error, the triangle inequality gives
+lengthens no distance, and nor does clamping to a box. A sketch is that, measured in steps, with the
+coordinates rounded. If e is the length of a sketch's rounding error, the triangle inequality gives
 
     ‖sketch(x) − sketch(w)‖ ≤ ‖x − w‖ / step + e(x) + e(w).
 
-A "bound" is half the square of the left side, less 2¹⁵, in int16. One that overflows comes out too
-low, which can cost time but never a word.
+A "bound" is half the square of the left side, over 2^SHIFT and less 2¹⁵, in int16. One that
+overflows comes out too low, which can cost time but never a word.
 """
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from gpubof.ops.common.cpu_tiles import ROWS, aligned, as_tiles
-from gpubof.ops.common.simd import (
-    LANES,
-    SHORT_LANES,
-    float_total,
-    inlined,
-    load,
-    maximum,
-    minimum,
-    store,
-    to_float,
-    truncate,
-)
-from gpubof.ops.word_search.cpu_exhaustive import Block, products_of
+from gpubof.ops.common.cpu_products import TILE, as_table, has_byte_product
+from gpubof.runtime.threads import using_threads
 
-AXES = 2 * LANES
-_AXIS_SCALE = 2**15 - 1
-_REACH = math.sqrt(2 * 2**16)  # the distance, in steps, at which a bound overflows
-_HEADROOM = 1.2  # descriptors lie farther apart than words
-_FLOAT_ERROR = 2e-3  # of a sketch made in float32, as a part of the vector's length
+# Coordinates lie within ±BOX, and the farthest word lies _RADIUS steps from the mean. Without VNNI,
+# bytes are multiplied into sums of 16 bits, which needs a smaller box and longer steps.
+BOX, SHIFT, _RADIUS = (127, 4, 450) if has_byte_product() else (90, 0, 200)
+REST_UNIT = 2 ** (8 - SHIFT // 2)  # in a step, so that the top half of a product is over 2^SHIFT
+LONGEST_REST = (2**15 - 1) // REST_UNIT
+SLACK = 6  # keeps a bound above −2¹⁵ although its four terms are rounded
+MOST_AXES = 80
+_SAMPLE = 4096  # words that decide the axes
+_SHARE = 0.91  # of the words' variance, which the axes must hold
 
 
-class WordSketches(NamedTuple):
-    """The words' sketches, and how to make a descriptor's. Axes i and 16 + i share an int16."""
+class Sketches(NamedTuple):
+    """The words' sketches, and how to make a descriptor's."""
 
-    axes: np.ndarray
+    axes: np.ndarray  # a table, whose last row is the mean
+    origin: np.ndarray  # the axes' products with the mean, and last the mean's squared norm
+    scale: float  # from products with the axes to steps
     step: float
-    box: np.ndarray  # half-sides of the clamping box, added to make coordinates unsigned
-    tiles: np.ndarray  # negated coordinates, 32 words to a tile
+    coordinates: np.ndarray  # a table, negated. A descriptor's are raised by BOX, to be unsigned
+    biases: np.ndarray  # the part of a bound that depends on the word alone
     rests: np.ndarray
-    offsets: np.ndarray  # the part of a bound that depends on the word alone
-    error: float
-
-    @classmethod
-    def of(cls, centred: np.ndarray, count: int, width: int) -> "WordSketches":
-        words = torch.from_numpy(centred).double()
-        variances, axes = torch.linalg.eigh(words.T @ words)
-        order = np.r_[-1 : -LANES - 1 : -1, -AXES:-LANES]  # a wide axis pairs with a narrow one
-        # Shrunk by the most that rounding can add, so that they still lengthen nothing.
-        axes = (axes[:, order] * (_AXIS_SCALE - math.sqrt(AXES * width) / 2)).round()
-        norms = torch.linalg.vecdot(words, words)
-        diameter = math.sqrt((norms + norms.max() - 2 * (words @ words[norms.argmax()])).max())
-        step = _HEADROOM * max(diameter, 1) / _REACH
-        # A pair's products stay within int16 if the squares of its half-sides sum to under 2¹⁴.
-        spreads = np.sqrt(variances.numpy()[order].clip(1e-9)).reshape(2, LANES)
-        box = (127.9 * spreads / np.hypot(*spreads)).astype(np.int64).ravel()
-
-        coordinates = (words @ axes).numpy() / (_AXIS_SCALE * step)
-        rests = np.sqrt((norms.numpy() / step**2 - np.square(coordinates).sum(1)).clip(0))
-        exact = np.c_[coordinates.clip(-box, box), rests]
-        rounded = np.zeros((count, AXES + 1), np.int64)
-        rounded[: len(words)] = np.rint(exact)
-        offsets = (np.square(rounded).sum(1) + 1) // 2 + rounded[:, :AXES] @ box - 2**15
-        offsets[len(words) :] = 0  # padding words are far, yet cannot overflow
-        pairs = -rounded[:, :AXES].reshape(-1, SHORT_LANES, 2, LANES).transpose(0, 3, 1, 2)
-        return cls(
-            as_tiles(axes.T.numpy(), AXES, width),
-            step,
-            box.astype(np.float32),
-            aligned(pairs.astype(np.int8)).view(np.int16),
-            aligned(rounded[:, AXES].astype(np.int16)),
-            aligned(offsets.astype(np.int16)),
-            float(np.linalg.norm(exact - rounded[: len(words)], axis=1).max()),
-        )
+    error: float  # the largest of the words'
 
 
-class RowSketches(NamedTuple):
-    pairs: np.ndarray  # each pair of bytes twice in an int32
-    rests: np.ndarray
-    offsets: np.ndarray
-    errors: np.ndarray
+def no_sketches(dtype: Any) -> Sketches:
+    """Sketches of the right type but with no axes, so that one compiled kernel always serves."""
+    axes, coordinates, shorts = np.zeros((1, 0), dtype), np.zeros((1, 0), np.int8), np.int16([])
+    return Sketches(axes, np.zeros(1, np.int32), 0.0, 0.0, coordinates, shorts, shorts, 0.0)
 
 
-@inlined
-def blank_sketches(rows: int) -> RowSketches:
-    pairs = np.empty(rows * LANES, np.int32)
-    return RowSketches(pairs, np.empty(rows, np.int16), np.empty(rows, np.int16), np.empty(rows))
+@cache
+def _rotation(size: int) -> torch.Tensor:
+    """Turns the axes at random within their span, so that all coordinates use the box alike."""
+    normal = np.random.default_rng(0).standard_normal((size, size))
+    return torch.linalg.qr(torch.from_numpy(normal))[0]
 
 
-@inlined
-def _round(coordinates: Any, box: Any) -> Any:
-    """Raised whole coordinates, and the squares of the rounded ones and of their errors."""
-    raised = minimum(maximum(coordinates + box, 0), box + box)
-    whole = truncate(raised + 0.5)
-    rounded, error = to_float(whole) - box, to_float(whole) - raised
-    return whole, rounded * rounded, error * error
+@using_threads(1)  # the work is small, and a team of threads stalls when cores are shared
+def sketch_words(words: np.ndarray, count: int, dtype: Any, centre: int) -> Sketches:
+    """Sketches for a table of `count` rows, or none if they would be too long to pay."""
+    mean = words.mean(0).round()
+    centred = torch.from_numpy(words - mean)
+    sample = centred[:: -(-len(words) // _SAMPLE)]
+    variances, vectors = (x.flip(-1) for x in torch.linalg.eigh(sample.T @ sample))
+    needed = 1 + int((variances.cumsum(0) < _SHARE * variances.sum()).sum())
+    size = max(2 * TILE, needed + -needed % TILE)
+    if size > min(MOST_AXES, 0.6 * words.shape[1]):
+        return no_sketches(dtype)
 
-
-@inlined
-def sketch(block: Block, first: int, words: WordSketches, own: RowSketches) -> None:
-    """Sketch the four rows from `first` on."""
-    wide, narrow = (
-        products_of(block, first, words.axes, 0),
-        products_of(block, first, words.axes, 1),
+    axes = _rotation(size) @ vectors[:, :size].T
+    axes = (axes * (127 if dtype == np.int8 else 2**12) / axes.abs().max()).round()
+    stretch = math.sqrt(torch.linalg.eigvalsh(axes @ axes.T)[-1])
+    norms = torch.linalg.vecdot(centred, centred).numpy()
+    step = math.sqrt(max(norms.max(), 1)) / _RADIUS
+    exact = (centred @ axes.T).numpy() / (stretch * step)
+    rests = np.sqrt((norms / step**2 - np.square(exact).sum(1)).clip(0, LONGEST_REST**2))
+    whole, rests = np.rint(exact.clip(-BOX, BOX, out=exact)), np.rint(rests * REST_UNIT)
+    halves = (np.square(whole).sum(1) + np.square(rests / REST_UNIT)) / 2
+    biases = ((halves + BOX * whole.sum(1)).astype(np.int64) >> SHIFT) + SLACK - 2**15
+    spare = 0, count - len(words)
+    return Sketches(
+        as_table(np.vstack([axes.numpy(), mean - centre]), size + 1, dtype),
+        np.append(axes.numpy() @ mean, mean @ mean).astype(np.int32),
+        1 / (stretch * step),
+        step,
+        np.pad(-whole.astype(np.int8), (spare, (0, 0))),
+        np.pad(biases, spare).astype(np.int16),
+        np.pad(rests, spare).astype(np.int16),
+        float(np.linalg.norm(exact - whole, axis=1).max()) + 1 / REST_UNIT,
     )
-    scale = 1 / (words.step * _AXIS_SCALE)
-    for i in range(ROWS):
-        row, a, b = np.uint64(first + i), to_float(wide[i]) * scale, to_float(narrow[i]) * scale
-        low, low_squares, low_errors = _round(a, load(words.box, 0))
-        high, high_squares, high_errors = _round(b, load(words.box, LANES))
-        pair = low | (high << 8)
-        store(own.pairs, (first + i) * LANES, pair | (pair << 16))
-        norm = block.norms[row] * (scale * _AXIS_SCALE) ** 2
-        rest = math.sqrt(max(norm - float_total(a * a + b * b), 0.0))
-        own.rests[row] = whole_rest = np.int64(rest + 0.5)
-        own.offsets[row] = (np.int64(float_total(low_squares + high_squares)) + whole_rest**2) >> 1
-        error = math.sqrt(float_total(low_errors + high_errors) + (rest - whole_rest) ** 2)
-        own.errors[row] = error + _FLOAT_ERROR * (math.sqrt(norm) + 1)
-
-
-@inlined
-def bound_limit(distance: int, words: WordSketches, row_error: float) -> int:
-    """Every word within this squared distance has a bound below the result."""
-    reach = math.sqrt(distance) / words.step + row_error + words.error
-    return int(min(reach, _REACH) ** 2 / 2) + 2 - 2**15
