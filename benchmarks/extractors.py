@@ -1,7 +1,7 @@
 """Reading files and every extractor, beside Pillow, OpenCV, VLFeat, mahotas and transformers."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
@@ -17,6 +17,7 @@ from harness import Race, Timed, close, one_thread, race, timed
 from inputs import Inputs, colours, greys, save_points
 from kornia import feature
 from mahotas.features import surf
+from numpy.lib.stride_tricks import sliding_window_view
 from page import Page
 from PIL import Image
 
@@ -30,6 +31,7 @@ from gpubof import (
     Extractor,
     HessianSIFT,
     Images,
+    LocalColour,
     Precomputed,
 )
 from gpubof.estimator import engine_of
@@ -40,6 +42,42 @@ POINTS, SCALES = 500, (1, 0.707, 0.5)
 def vlfeat_scales(grey: np.ndarray) -> int:
     smaller = (cv2.resize(grey, None, fx=scale, fy=scale) for scale in SCALES[1:])
     return sum(len(vlfeat.dense_root_sift(copy)[0]) for copy in (grey, *smaller))
+
+
+def opponent_planes(rgb: np.ndarray, count: int) -> list[np.ndarray]:
+    """The two planes of chroma, and then the intensity."""
+    mixtures = np.array([[1 / 2, -1 / 2, 0, 128], [1 / 4, 1 / 4, -1 / 2, 128], [*[1 / 3] * 3, 0]])
+    return list(cv2.split(cv2.transform(rgb, mixtures[:count])))
+
+
+def vlfeat_planes(planes: Sequence[np.ndarray]) -> int:
+    return len(np.hstack([vlfeat.dense_root_sift(plane)[0] for plane in planes]))
+
+
+def opencv_colour_sift(rgb: np.ndarray) -> int:
+    sift = cv2.SIFT.create(POINTS)
+    points = sift.detect(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY))
+    for plane in opponent_planes(rgb, 3):
+        sift.compute(plane, points)
+    return len(points)
+
+
+def opencv_local_colour(rgb: np.ndarray) -> np.ndarray:
+    """The descriptors of `LocalColour()`, from the area means of the values and their squares."""
+    parts = []
+    for scale in LocalColour().scales:
+        copy = cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        rows, columns = copy.shape[0] // 4, copy.shape[1] // 4
+        values = copy[: 4 * rows, : 4 * columns].astype(np.float32)
+        if min(rows, columns) >= 4:
+            means, squares = (
+                cv2.resize(power, (columns, rows), interpolation=cv2.INTER_AREA)
+                for power in (values, values * values)
+            )
+            deviations = np.sqrt(np.maximum(squares - means * means, 0))
+            cells = (np.dstack([means, 2 * deviations]) + 0.5).astype(np.uint8)
+            parts.append(sliding_window_view(cells, (4, 4, 6)).reshape(-1, 96))
+    return np.concatenate(parts)
 
 
 @cache
@@ -63,10 +101,20 @@ PEERS: dict[str, Callable[[np.ndarray], int]] = {
         (kornia_hessian_sift()(torch.from_numpy(grey)[None, None] / 255)[1] > 0).sum()
     ),
 }
+# The same, for one RGB picture.
+COLOUR_PEERS: dict[str, Callable[[np.ndarray], int]] = {
+    "VLFeat on 2 planes": lambda rgb: vlfeat_planes(opponent_planes(rgb, 2)),
+    "VLFeat on 3 planes": lambda rgb: vlfeat_planes(opponent_planes(rgb, 3)),
+    "OpenCV's SIFT on 3 planes": opencv_colour_sift,
+    "OpenCV, NumPy": lambda rgb: len(opencv_local_colour(rgb)),
+}
 EXTRACTORS: dict[str, tuple[Extractor, str]] = {
     "dense SIFT": (DenseSIFT(), "VLFeat"),
     "dense SIFT, overlapping": (DenseSIFT(overlap=True), "VLFeat"),
     "dense SIFT, 3 scales": (DenseSIFT(overlap=True, scales=SCALES), "OpenCV's resize, VLFeat"),
+    "dense SIFT, chroma": (DenseSIFT(colour="chroma"), "VLFeat on 2 planes"),
+    "dense SIFT, opponent": (DenseSIFT(colour="opponent"), "VLFeat on 3 planes"),
+    "DoG SIFT, opponent": (DoGSIFT(colour="opponent"), "OpenCV's SIFT on 3 planes"),
     "DoG SIFT, upright": (DoGSIFT(), "OpenCV's SIFT"),
     "DoG SIFT, oriented": (DoGSIFT(upright=False), "OpenCV's SIFT"),
     "Hessian SIFT, upright": (HessianSIFT(), "OpenCV's SIFT"),
@@ -78,7 +126,8 @@ EXTRACTORS: dict[str, tuple[Extractor, str]] = {
 
 @cache
 def peer_time(peer: str, images: Images) -> Timed:
-    return timed(lambda: sum(map(PEERS[peer], greys(images))), compiles=False)
+    describe, pictures = (PEERS[peer], greys) if peer in PEERS else (COLOUR_PEERS[peer], colours)
+    return timed(lambda: sum(map(describe, pictures(images))), compiles=False)
 
 
 def describing(extractor: Extractor, peer: str, images: Images, backend: str = "auto") -> Race:
@@ -88,6 +137,16 @@ def describing(extractor: Extractor, peer: str, images: Images, backend: str = "
     counts = [done.result / len(images) for done in (ours, theirs)]
     note = "{:,.0f} / {:,.0f} points".format(*counts) if max(counts) > 1.25 * min(counts) else ""
     return Race(ours.seconds, peer, theirs.seconds, ours.result > 0, note=note)
+
+
+def local_colour_beside_sift(images: Images) -> Race:
+    """Both at local colour's scales, and with their own default cells."""
+    ours, sift = LocalColour(), DenseSIFT(scales=LocalColour().scales)
+    return race(
+        lambda: len(ours.extract(images).descriptors),
+        {"gpubof's dense SIFT": lambda: len(sift.extract(images).descriptors)},
+        lambda own, other: own >= other,
+    )
 
 
 def networks(sizes: list[Images], most: int) -> Iterator[Race]:
@@ -201,6 +260,9 @@ def run(inputs: Inputs, page: Page) -> None:
         page.races("reading JPEG files", reading, target=1)
         for name, (extractor, peer) in EXTRACTORS.items():
             page.races(name, (describing(extractor, peer, images) for images in sizes))
+        by_colour = (describing(LocalColour(), "OpenCV, NumPy", images) for images in sizes)
+        page.races("local colour", by_colour, target=1)
+        page.races("local colour, beside SIFT", map(local_colour_beside_sift, sizes), target=1)
         library = (describing(HessianSIFT(), "Kornia", images, "library") for images in sizes[:2])
         page.races("Hessian SIFT, `backend=library`", [*library, None], target=1)
         page.races("precomputed", (precomputed(images, inputs.scratch) for images in sizes))

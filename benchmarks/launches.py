@@ -30,8 +30,8 @@ BUDGETS = {
 }
 # Settings that take a stage down another path than its defaults do.
 VARIANTS = {
-    "features=dense_sift": ["features.scales=[1.414,1.0,0.5]"],
-    "features=dog_sift": ["features.upright=false"],
+    "features=dense_sift": ["features.scales=[1.414,1.0,0.5]", "features.colour=opponent"],
+    "features=dog_sift": ["features.upright=false", "features.colour=opponent"],
     "features=hessian_sift": ["features.upright=false"],
     "features=surf": ["features.upright=false"],
     "selection=saliency": ["selection.model=itti_koch"],

@@ -22,10 +22,13 @@ OPTIONS = [
     if (group, file.stem) != ("classifier", "none")
 ]
 # Stages whose arithmetic is all integers, or the same floats whatever the batch.
-EXACT = {"features=dense_sift", "encoding=histogram", "selection=iks", "selection=random"}
+EXACT = {"features=dense_sift", "features=local_colour"}
+EXACT |= {"encoding=histogram", "selection=iks", "selection=random"}
+COLOUR_SIFT = ["features.colour=opponent", "features=dog_sift features.colour=rgb"]
+SLOW = {"features=cnn", *COLOUR_SIFT}
 ON_PICTURES = [
-    pytest.param(option, marks=pytest.mark.slow if option == "features=cnn" else ())
-    for option in OPTIONS
+    pytest.param(option, marks=pytest.mark.slow if option in SLOW else ())
+    for option in OPTIONS + COLOUR_SIFT
     if option not in ("features=precomputed", "features=sidecar")
 ]
 
@@ -41,7 +44,7 @@ def fitted(labelled, request):
             extra = []
             if option == "features=cnn":
                 extra = [f"features.model='{request.getfixturevalue('tiny_network')}'"]
-            model = build_model(compose([option, *SMALL, f"device={device}", *extra]))
+            model = build_model(compose([*option.split(), *SMALL, f"device={device}", *extra]))
             models[option, device] = model.fit(labelled[0][:18], labelled[1][:18])
         return models[option, device]
 

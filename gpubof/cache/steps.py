@@ -19,7 +19,7 @@ from gpubof.channel import STAGES, Channel, Encoded
 from gpubof.core.errors import UnreadableImage
 from gpubof.core.model_file import digest_of, flatten, rebuild
 from gpubof.core.stage import Stage, classes_within, clone, is_own, learnt_of
-from gpubof.data.decoders.read import read_pixels
+from gpubof.data.decoders.read import read_modes
 from gpubof.data.decoders.reading import Reading
 from gpubof.engine import Engine
 from gpubof.inputs import Inputs
@@ -59,12 +59,17 @@ class Cache(NoCache):
     def close(self) -> None:
         self._store.trim()
 
-    def read_pixels(self, path: str, reading: Reading, mode: str) -> np.ndarray:
+    def read_modes(self, path: str, reading: Reading, modes: Sequence[str]) -> list[np.ndarray]:
         side = reading.max_side
         if not side or os.path.getsize(path) < max(_SMALL_FILE, 2 * side**2):
-            return read_pixels(path, reading, mode)
-        key = fingerprint(self._code, self._digests[path], os.path.splitext(path)[1], reading, mode)
-        return self._array(key, "decode", lambda: read_pixels(path, reading, mode))
+            return read_modes(path, reading, modes)
+        decoded = cache(lambda: read_modes(path, reading, modes))  # one reading serves all modes
+        file = self._code, self._digests[path], os.path.splitext(path)[1], reading
+
+        def in_mode(index: int) -> np.ndarray:
+            return self._array(fingerprint(*file, modes[index]), "decode", lambda: decoded()[index])
+
+        return [*map(in_mode, range(len(modes)))]
 
     def fit_channel(self, channel: Channel, training: Inputs) -> None:
         encoder, batches = clone(channel.stage("encoding")), training.batches

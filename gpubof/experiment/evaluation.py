@@ -165,7 +165,7 @@ class Evaluation:
     def _inputs(self, items: Sequence[Item], on_unreadable: Handler) -> Inputs:
         inputs = self.engine.inputs(self._paths(items), self.context, on_unreadable)
         if self._cache and isinstance(inputs.batches.source, Pictures):
-            inputs.batches.source.read = self._cache.read_pixels
+            inputs.batches.source.read = self._cache.read_modes
         return inputs
 
     def _train(self, items: Sequence[Item]) -> bool:

@@ -1,7 +1,6 @@
 """What the extractors on a regular grid share: describing resized copies of colour planes."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -26,13 +25,16 @@ class DenseExtractor(Extractor):
 
     cheap = True
     scales: Sequence[float]
-    _plane_width: ClassVar[int]  # the entries that a descriptor has for each plane
 
     def _grid(self) -> CellGrid:
         raise NotImplementedError
 
     def _space(self) -> str | None:
         """The colour space whose planes are described, or None for grey."""
+        raise NotImplementedError
+
+    def _bytes_a_point(self, planes: int) -> int:
+        """The memory that describing one point of so many planes takes."""
         raise NotImplementedError
 
     def _describe(self, planes: torch.Tensor, sizes: np.ndarray, backend: str) -> DensePoints:
@@ -64,7 +66,7 @@ class DenseExtractor(Extractor):
         planes = planes_of(images, self._space(), backend)
         targets = (images.sizes[:, None] * factors[:, None] + 0.5).astype(np.int64)
         counts = grid.shapes(targets).prod(2) * targets.all(2)  # (images, scales)
-        size = self._plane_width * len(planes) * int(counts.sum())
+        size = self._bytes_a_point(len(planes)) * int(counts.sum())
         if planes.is_cpu and size > _CHECKED_BYTES:
             remedy = "Use a larger features.step, fewer features.scales or a smaller data.max_side."
             require_memory(f"{counts.sum():,} descriptors", size, images.device, remedy)

@@ -58,8 +58,6 @@ class DenseSIFT(DenseExtractor):
     torch.Size([15, 384])
     """
 
-    _plane_width = WIDTH
-
     def __init__(
         self,
         step: int = 4,
@@ -82,6 +80,9 @@ class DenseSIFT(DenseExtractor):
     def _space(self) -> str | None:
         checks.choice("colour", self.colour, COLOURS)
         return self.colour
+
+    def _bytes_a_point(self, planes: int) -> int:
+        return 2 * planes * WIDTH if self.colour else WIDTH  # joining planes makes a copy
 
     def _describe(self, planes: torch.Tensor, sizes: np.ndarray, backend: str) -> DensePoints:
         grid, count = self._grid(), len(planes)

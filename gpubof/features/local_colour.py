@@ -43,8 +43,6 @@ class LocalColour(DenseExtractor):
     ((2, 96), [255, 128, 0, 0, 0, 0])
     """
 
-    _plane_width = WIDTH // 3
-
     def __init__(
         self, step: int = 4, cell: int = 4, scales: Sequence[float] = (1.0, 0.5, 0.25)
     ) -> None:
@@ -58,6 +56,9 @@ class LocalColour(DenseExtractor):
 
     def _space(self) -> str:
         return "rgb"
+
+    def _bytes_a_point(self, planes: int) -> int:
+        return WIDTH
 
     def _describe(self, planes: torch.Tensor, sizes: np.ndarray, backend: str) -> DensePoints:
         return colour_statistics(planes, sizes, self._grid(), backend)

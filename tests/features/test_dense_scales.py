@@ -40,6 +40,16 @@ def test_resizing_is_the_formula_and_within_rounding_of_pillow(kernels):
         assert np.abs(resized - np.asarray(exact)).max() <= 0.501
 
 
+@pytest.mark.parametrize("height", [1400, 3000])
+def test_sums_near_and_past_32_bits_are_exact(height, backend):
+    grey = np.tile(np.uint8([255, 254, 3]), (height, 1))
+    sizes, targets = np.array([grey.shape]), np.array([[1, 2]])
+    resized = resize_batch(
+        torch.from_numpy(grey.ravel()), np.zeros(1, int), sizes, targets, backend
+    )
+    np.testing.assert_array_equal(resized, literal_resize(grey, (1, 2))[0])
+
+
 def test_each_scale_is_dense_sift_of_the_resized_image(device, backend):
     greys = [texture(70, 91), texture(1, 1), texture(20, 60, 1), texture(64, 48, 2)]
     scales = [1.41, 1, 0.5]

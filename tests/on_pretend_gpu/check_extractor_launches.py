@@ -5,10 +5,10 @@ import pytest
 import torch
 from networks import save_tiny_network
 from pretend_cuda import counting
-from support import picture, texture
+from support import images_of, picture, texture
 
 import gpubof
-from gpubof import CNN, SURF, Context, DoGSIFT, HessianSIFT, Images
+from gpubof import CNN, SURF, Context, DenseSIFT, DoGSIFT, HessianSIFT, Images, LocalColour
 from gpubof.features import cnn
 from gpubof.ops.common import keypoints, stacks
 from gpubof.runtime.devices import PerDevice
@@ -20,6 +20,7 @@ SIZES = [SIZES[index] for index in np.arange(256) * 37 % 256]
 SHRINKAGE = 9
 PAGE = texture(400, 400)
 IMAGES = [PAGE[at : at + height, at : at + width] for at, (height, width) in enumerate(SIZES)]
+COLOURS = [np.dstack([grey, grey[::-1], grey[:, ::-1]]) for grey in IMAGES]
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +52,33 @@ def test_keypoints_of_many_sizes_share_their_launches(kind, upright, monkeypatch
         assert upright or torch.allclose(own.orientations, alone.orientations, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("extractor", "growth", "syncs"),
+    [
+        (LocalColour(scales=[1, 0.5]), 1.1, 0),
+        (DenseSIFT(step=16, scales=[1, 0.5], colour="opponent"), 1.1, 0),
+        (DoGSIFT(upright=False, max_points=20, colour="chroma"), 1.5, 3),
+    ],
+    ids=repr,
+)
+def test_colour_extractors_share_their_launches(extractor, growth, syncs):
+    totals = []
+    for batch in map(images_of, (COLOURS[:4], COLOURS[:96])):
+        on_gpu = batch.to("cuda")
+        with counting() as counts:
+            found = extractor.extract(on_gpu, Context("library"))
+        totals.append(counts.total)
+    few, many = totals
+    assert many.launches <= growth * few.launches and many.syncs <= syncs and not many.float64
+    expected, found = extractor.extract(batch, Context("library")), found.to("cpu")
+    assert torch.equal(found.offsets, expected.offsets)
+    torch.testing.assert_close(found.positions, expected.positions)
+    torch.testing.assert_close(found.descriptors, expected.descriptors, rtol=0, atol=1)
+
+
 def test_mirroring_takes_the_same_launches_for_any_batch():
     launches = set()
-    for greys in (IMAGES[:2], IMAGES):
-        batch = Images.of(greys, [np.dstack([one, one // 2, 255 - one]) for one in greys])
+    for batch in map(images_of, (COLOURS[:2], COLOURS)):
         on_gpu = batch.to("cuda")
         with counting() as counts:
             mirrored = on_gpu.mirrored()

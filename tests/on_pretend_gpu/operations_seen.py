@@ -17,6 +17,7 @@ OTHERS = [
     *(["features=cnn", f"encoding={name}"] for name in ("vlad", "fisher", "soft", "llc")),
     ["features=cnn", "selection=iks"],
     ["features=surf", "features.dimensions=128"],
+    ["features=dense_sift", "features.colour=rgb"],
 ]
 
 warnings.simplefilter("ignore")

@@ -18,6 +18,7 @@ OPTIONS = [
     for file in sorted((REPOSITORY / "conf" / group).glob("*.yaml"))
     if (option := f"{group}={file.stem}") not in APART
 ]
+OPTIONS.append("features.colour=opponent")
 
 
 class NeedsLabels(gpubof.Selection):

@@ -19,7 +19,13 @@ from PIL.JpegImagePlugin import JpegImageFile
 from gpubof.core.errors import UserError
 from gpubof.data.decoders.orientation import orientation_of
 from gpubof.data.decoders.reading import TRUNCATED, Reading, check_size
-from gpubof.data.decoders.render import from_pillow, from_samples, render, turn_and_shrink
+from gpubof.data.decoders.render import (
+    from_grey,
+    from_pillow,
+    from_samples,
+    render,
+    turn_and_shrink,
+)
 
 SIGNATURE = b"\xff\xd8\xff"
 _DCT_FRAMES, _LOSSLESS_FRAME, _APP1, _SCAN = (0xC0, 0xC1, 0xC2), 0xC3, 0xE1, 0xDA
@@ -40,6 +46,7 @@ _PADDING = bytes(16)
 class _Header(NamedTuple):
     size: tuple[int, int]  # the width and height as stored
     bits: int
+    components: int
     orientation: int
     length: int  # in bytes
 
@@ -52,6 +59,8 @@ def read_jpeg(data: bytes, reading: Reading, modes: Sequence[str]) -> list[np.nd
             return _read_deep(data, header, reading, modes)
         if not reading.bands:
             with suppress(ValueError):
+                if header.components == 1:
+                    return from_grey(_read_sound(data, header, reading, "L"), modes)
                 return [_read_sound(data, header, reading, mode) for mode in modes]
     data = _with_end_marker(_bare(data), reading)
     if reading.rule > 1:
@@ -61,18 +70,20 @@ def read_jpeg(data: bytes, reading: Reading, modes: Sequence[str]) -> list[np.nd
 
 def _read_header(data: bytes) -> _Header | None:
     """None unless the segments follow each other exactly, and describe a usual kind of frame."""
-    at, last, size, bits, exif, xmp = 2, len(data) - 10, (0, 0), 0, b"", b""
+    at, last, exif, xmp = 2, len(data) - 10, b"", b""
+    size, bits, components = (0, 0), 0, 0
     while at < last and data[at] == 0xFF:
         marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
         if marker == _SCAN:
-            return _Header(size, bits, orientation_of(exif, xmp), end) if all(size) else None
+            orientation = orientation_of(exif, xmp)
+            return _Header(size, bits, components, orientation, end) if all(size) else None
         if marker == _APP1:
             if data.startswith(_EXIF, at + 4):
                 exif += data[at + 4 + len(_EXIF) : end]
             elif data.startswith(_XMP, at + 4):
                 xmp = data[at + 4 : end]
         elif marker in _DCT_FRAMES or (marker == _LOSSLESS_FRAME and data[at + 4] > 8):
-            if data[at + 9] not in (1, 3):  # components
+            if (components := data[at + 9]) not in (1, 3):
                 return None
             size = data[at + 7] << 8 | data[at + 8], data[at + 5] << 8 | data[at + 6]
             bits = data[at + 4]
@@ -115,7 +126,7 @@ def _read_deep(
     if data.rfind(_END) < header.length:  # this decoder would make up the missing pixels
         raise UserError(TRUNCATED)
     picture = from_samples(jpeg8_decode(data), reading, header.orientation)
-    return [render(picture, reading, mode) for mode in modes]
+    return render(picture, reading, modes)
 
 
 def _bare(data: bytes) -> bytes:

@@ -16,7 +16,7 @@ from gpubof.core.errors import TooLarge, UnreadableImage, UserError
 from gpubof.data.decoders import formats, heif, jpeg, png, tiff
 from gpubof.data.decoders.pixels import channels_last, to_8_bit
 from gpubof.data.decoders.reading import Reading, ReadingLike, as_reading, check_size
-from gpubof.data.decoders.render import Picture, from_pillow, render
+from gpubof.data.decoders.render import Picture, from_grey, from_pillow, render
 
 # A file's first bytes choose its decoder. JPEG comes before these, and Pillow takes the rest.
 _DECODERS: dict[bytes, Callable[[BinaryIO, Reading], Picture]] = {
@@ -112,7 +112,7 @@ def _read_file(given: str | bytes, reading: Reading, modes: Sequence[str]) -> li
         raw.seek(0)
         with BufferedReader(raw) as file:
             picture = decode(file, reading)
-            return [render(picture, reading, mode) for mode in modes]
+            return render(picture, reading, modes)
 
 
 def _read_pil_image(image: Image.Image, reading: Reading, modes: Sequence[str]) -> list[np.ndarray]:
@@ -122,7 +122,7 @@ def _read_pil_image(image: Image.Image, reading: Reading, modes: Sequence[str]) 
     with suppress(Exception):  # malformed EXIF harms no pixel
         orientation = int(image.getexif().get(ExifTags.Base.Orientation, 1))
     picture = from_pillow(image, reading, orientation)
-    return [render(picture, reading, mode) for mode in modes]
+    return render(picture, reading, modes)
 
 
 def _read_array(item: Any, reading: Reading, modes: Sequence[str]) -> list[np.ndarray]:
@@ -130,10 +130,9 @@ def _read_array(item: Any, reading: Reading, modes: Sequence[str]) -> list[np.nd
     size = values.shape[1], values.shape[0]
     check_size(*size)
     values = to_8_bit(values, reading, is_array=True)
-    if values.ndim == 2 and tuple(modes) == ("L",) and reading.shrunk(size) == size:
-        return [values]
-    picture = Picture(Image.fromarray(values))
-    return [render(picture, reading, mode) for mode in modes]
+    if values.ndim == 2 and reading.shrunk(size) == size:
+        return from_grey(values, modes)
+    return render(Picture(Image.fromarray(values)), reading, modes)
 
 
 def _explained(error: Exception, name: str) -> Exception:

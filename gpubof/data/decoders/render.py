@@ -1,5 +1,6 @@
 """The steps that every decoded picture takes: upright, opaque, grey or RGB, and shrunk."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +47,8 @@ def from_pillow(image: Image.Image, reading: Reading, orientation: int = 1) -> P
     return Picture(image, orientation)
 
 
-def render(picture: Picture, reading: Reading, mode: str) -> np.ndarray:
-    """(H, W) grey for the mode "L", or (H, W, 3) for "RGB"."""
+def render(picture: Picture, reading: Reading, modes: Sequence[str]) -> list[np.ndarray]:
+    """The picture in each of the modes: (H, W) grey for "L", and (H, W, 3) for "RGB"."""
     image = picture.image
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -56,7 +57,17 @@ def render(picture: Picture, reading: Reading, mode: str) -> np.ndarray:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     elif image.mode == "LAB":
         image = image.convert("RGB")
-    return turn_and_shrink(image, picture.orientation, mode, reading.shrunk(image.size))
+    size = reading.shrunk(image.size)
+    if image.mode == "L":
+        return from_grey(turn_and_shrink(image, picture.orientation, "L", size), modes)
+    return [turn_and_shrink(image, picture.orientation, mode, size) for mode in modes]
+
+
+def from_grey(grey: np.ndarray, modes: Sequence[str]) -> list[np.ndarray]:
+    """A finished picture without colour in each of the modes, so that it is made only once."""
+    return [
+        grey if mode == "L" else np.asarray(Image.fromarray(grey).convert(mode)) for mode in modes
+    ]
 
 
 def turn_and_shrink(

@@ -13,11 +13,11 @@ from PIL import Image
 
 from gpubof.core.errors import UnreadableImage, UserError
 from gpubof.core.records import Images
-from gpubof.data.decoders.read import ENCODED, is_path, read_modes, read_pixels
+from gpubof.data.decoders.read import ENCODED, is_path, read_modes
 from gpubof.data.decoders.reading import Reading, ReadingLike, as_reading
 from gpubof.data.sources.base import Batch, Handler, Source, fail
 
-Reader = Callable[[Any, Any, str], np.ndarray]  # with the arguments of `read_pixels`
+Reader = Callable[[Any, Reading, Sequence[str]], list[np.ndarray]]  # as `read_modes`
 
 _MOST_PIXELS = 1 << 23  # a chunk ends early once it has this many
 _USUAL_SIDE = 512  # most pictures are longer, so a smaller `max_side` is itself a good estimate
@@ -35,7 +35,7 @@ class Pictures(Source):
     max_side: ReadingLike
     colour: bool
     on_unreadable: Handler = fail
-    read: Reader = read_pixels
+    read: Reader = read_modes
 
     def __len__(self) -> int:
         return len(self.items)
@@ -57,7 +57,7 @@ class Pictures(Source):
         for index in range(span.start, span.stop):
             item = self.items[index]
             try:
-                decoded[index] = self._decode(on_host(item), reading)
+                decoded[index] = self.read(on_host(item), reading, modes_of(self.colour))
             except UnreadableImage as error:
                 self.on_unreadable(error if is_path(item) else naming_image(error, index))
                 continue
@@ -68,12 +68,6 @@ class Pictures(Source):
                 decoded, pixels = {}, 0
         if decoded:
             yield _chunk_of(decoded)
-
-    def _decode(self, item: Any, reading: Reading) -> list[np.ndarray]:
-        modes = modes_of(self.colour)
-        if self.read is read_pixels:
-            return read_modes(item, reading, modes)
-        return [self.read(item, self.max_side, mode) for mode in modes]
 
 
 def modes_of(colour: bool) -> tuple[str, ...]:

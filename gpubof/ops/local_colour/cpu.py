@@ -37,16 +37,15 @@ def describe(planes: torch.Tensor, sizes: np.ndarray, grid: CellGrid) -> DensePo
     count = int(grid.shapes(sizes).prod(1).sum())
     descriptors = np.empty((count, WIDTH), np.uint8)
     positions, strengths = np.empty((count, 2), np.float32), np.empty(count, np.float32)
-    pixels, words = as_array(planes), descriptors.view(np.uint64)
-    geometry = grid.step, grid.lattice.phases, grid.lattice.places
+    pixels, outputs = as_array(planes), (descriptors.view(np.uint64), positions, strengths)
+    places = tuple(grid.lattice.places.tolist())  # as a tuple, they stay in registers
+    geometry = grid.step, grid.cell, grid.lattice.phases, places, grid.first_centre
 
     def describe_band(band: Band) -> None:
         start, (_, width), rows, columns, part = band
-        cells = _cells(pixels, start, width, rows.start, rows.stop, columns, grid.cell, *geometry)
-        _gather(
-            cells, rows.start, rows.stop, columns, *geometry, grid.first_centre,
-            words[part], positions[part], strengths[part],
-        )  # fmt: skip
+        _describe_band(
+            pixels, start, width, rows.start, rows.stop, columns, *geometry, part.start, *outputs
+        )
 
     thread_map(describe_band, grid.bands(sizes))
     return DensePoints(*map(torch.from_numpy, (descriptors, positions, strengths)))
@@ -70,13 +69,9 @@ def _stored(sums: Any, squares: Any, area: int) -> tuple[Any, Any]:
     return quotient(sums * 2 + area, 2 * area), (quarters + 1) >> 1
 
 
-@kernel
-def _cells(
-    planes: Any, start: int, width: int, first: int, last: int, columns: int,
-    cell: int, step: int, phases: Any, places: Any,
-) -> Any:  # fmt: skip
-    tops = _corners(first, last, step, phases, places)
-    lefts = _corners(0, columns, step, phases, places)
+@inlined
+def _cells(planes: Any, start: int, width: int, tops: Any, lefts: Any, cell: int) -> Any:
+    """The word of the cell at each of the rows `tops` and the columns `lefts`."""
     pitch, across = whole_vectors(width), whole_vectors(len(lefts))
     lines = np.zeros((2, LANES * pitch), np.int32)
     turned = np.empty((2, pitch * LANES), np.int32)
@@ -114,30 +109,32 @@ def _cells(
     return cells.view(np.uint64)
 
 
-@kernel
-def _gather(
-    cells: Any, first: int, last: int, columns: int, step: int, phases: Any,
-    places: Any, centre: float, words: Any, positions: Any, strengths: Any,
-) -> None:  # fmt: skip
-    """Four cells of six bytes make three words of a descriptor."""
-    entries, point = np.uint64((1 << 48) - 1), np.uint64(0)
+@inlined
+def _pack(cells: Any, top: int, left: int, places: Any, words: Any, point: Any) -> Any:
+    """Write one descriptor, in which four cells make three words, and return its strength."""
+    entries, total = np.uint64((1 << 48) - 1), np.uint64(0)
     by_16, by_32, by_48 = np.uint64(16), np.uint64(32), np.uint64(48)
-    place = np.uint64(places[0]), np.uint64(places[1]), np.uint64(places[2]), np.uint64(places[3])
-    phase_count = np.uint64(len(phases))
+    x0, x1 = np.uint64(left + places[0]), np.uint64(left + places[1])
+    x2, x3 = np.uint64(left + places[2]), np.uint64(left + places[3])
+    for row in range(SIDE):
+        y = np.uint64(top + places[row])
+        a, b, c, d = cells[y, x0], cells[y, x1], cells[y, x2], cells[y, x3]
+        words[point, 3 * row] = a & entries | b << by_48
+        words[point, 3 * row + 1] = (b & entries) >> by_16 | c << by_32
+        words[point, 3 * row + 2] = (c & entries) >> by_32 | d << by_16
+        total += (a >> by_48) + (b >> by_48) + (c >> by_48) + (d >> by_48)
+    return np.int32(total)
+
+
+@kernel
+def _describe_band(
+    planes: Any, start: int, width: int, first: int, last: int, columns: int, step: int, cell: int,
+    phases: Any, places: Any, centre: float, point: int, words: Any, positions: Any, strengths: Any,
+) -> None:  # fmt: skip
+    tops = _corners(first, last, step, phases, places)
+    cells = _cells(planes, start, width, tops, _corners(0, columns, step, phases, places), cell)
     for i in range(last - first):
         for j in range(columns):
-            x, total = np.uint64(j) * phase_count, np.uint64(0)
-            for row in range(SIDE):
-                y = np.uint64(i) * phase_count + place[row]
-                a, b = cells[y, x + place[0]], cells[y, x + place[1]]
-                c, d = cells[y, x + place[2]], cells[y, x + place[3]]
-                words[point, 3 * row] = a & entries | b << by_48
-                words[point, 3 * row + 1] = (b & entries) >> by_16 | c << by_32
-                words[point, 3 * row + 2] = (c & entries) >> by_32 | d << by_16
-                total += (a >> by_48) + (b >> by_48) + (c >> by_48) + (d >> by_48)
-            positions[point, 0], positions[point, 1] = (
-                j * step + centre,
-                (first + i) * step + centre,
-            )
-            strengths[point] = np.int32(total)
-            point += np.uint64(1)
+            at = np.uint64(point + i * columns + j)
+            strengths[at] = _pack(cells, i * len(phases), j * len(phases), places, words, at)
+            positions[at, 0], positions[at, 1] = j * step + centre, (first + i) * step + centre

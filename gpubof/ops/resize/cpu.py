@@ -3,6 +3,7 @@
 Their sums down the image are transposed, so that the sums across it are vector operations too.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -19,37 +20,48 @@ from gpubof.ops.common.simd_pixels import (
     whole_vectors,
 )
 from gpubof.ops.resize import reference
-from gpubof.runtime.threads import thread_map
+from gpubof.runtime.threads import slices, thread_map
 
+_JOB_PIXELS = 1 << 19
 _HEAVIEST = 2**31 // 255  # the greatest sum of weights down an image that int32 has room for
 
 
 def resize(
     pixels: torch.Tensor, starts: np.ndarray, sizes: np.ndarray, targets: np.ndarray
 ) -> torch.Tensor:
-    # This bounds that sum, and only an image over 20,000 pixels high can come near it.
+    # This bounds that sum. At a scale of 1/64 or more, it takes over 20,000 rows to reach it.
     if (4 * np.maximum(sizes, targets)[:, 0] ** 2 // targets[:, 0] > _HEAVIEST).any():
         return reference.resize(pixels, starts, sizes, targets)
     source, places = pixels.numpy(), starts_of(targets.prod(1))
     resized = np.empty(places[-1], np.uint8)
 
-    def fill(job: list[int]) -> None:
-        start, place, height, width, rows, columns = job
-        target = resized[place : place + rows * columns]
+    alike = defaultdict[tuple[int, ...], list[int]](list)
+    for index, shapes in enumerate(np.hstack([sizes, targets]).tolist()):
+        alike[tuple(shapes)].append(index)
+
+    def fill(job: tuple[tuple[int, ...], list[int]]) -> None:
+        (height, width, rows, columns), images = job
         if (height, width) == (rows, columns):
-            target[:] = source[start : start + len(target)]
+            for start, place in zip(starts[images].tolist(), places[images].tolist(), strict=True):
+                resized[place : place + rows * columns] = source[start : start + rows * columns]
         else:
             down, across = reference.taps(height, rows), reference.taps(width, columns)
-            _resize(source, start, width, *down, *across, target)
+            _resize(source, starts[images], width, *down, *across, resized, places[images])
 
-    thread_map(fill, np.column_stack([starts, places[:-1], sizes, targets]).tolist())
+    # Small images of one size, such as a picture's planes, share the cost of a call.
+    jobs = [
+        (shapes, images[part])
+        for shapes, images in alike.items()
+        for part in slices(len(images), _JOB_PIXELS // (shapes[0] * shapes[1]))
+    ]
+    thread_map(fill, jobs)
     return torch.from_numpy(resized)
 
 
 @kernel
 def _resize(
-    source: Any, start: int, width: int, rows: Any, row_weights: Any,
-    columns: Any, column_weights: Any, target: Any,
+    source: Any, starts: Any, width: int, rows: Any, row_weights: Any,
+    columns: Any, column_weights: Any, target: Any, places: Any,
 ) -> None:  # fmt: skip
     old, new = whole_vectors(width), whole_vectors(len(columns))
     lines = np.zeros(LANES * max(old, new), np.int32)
@@ -59,29 +71,31 @@ def _resize(
         for tap in range(columns.shape[1]):
             column_masses[x] += column_weights[x, tap]
     firsts, weights = np.empty(rows.shape[1], np.int64), np.empty(rows.shape[1], np.int32)
-    for top in range(0, len(rows), LANES):
-        count = min(LANES, len(rows) - top)
-        for y in range(count):
-            row_masses[y] = 0
-            for tap in range(len(weights)):
-                firsts[tap] = start + rows[top + y, tap] * width
-                weights[tap] = row_weights[top + y, tap]
-                row_masses[y] += weights[tap]
-            for x in range(0, width, LANES):
-                sums = splat(0)
+    for image in range(len(starts)):
+        start, place = starts[image], places[image]
+        for top in range(0, len(rows), LANES):
+            count = min(LANES, len(rows) - top)
+            for y in range(count):
+                row_masses[y] = 0
                 for tap in range(len(weights)):
-                    sums = sums + load_bytes(source, firsts[tap] + x) * weights[tap]
-                store(lines, y * old + x, sums)
-        transpose(lines, LANES, old, turned)
-        for x in range(len(columns)):
-            mass = multiply_add(load(row_masses, 0), column_masses[x], 0)
-            total = multiply_add(mass, 0.5, 0)
-            for tap in range(columns.shape[1]):
-                column = load(turned, columns[x, tap] * LANES)
-                total = multiply_add(column, column_weights[x, tap], total)
-            store(means, x * LANES, quotient(total, mass))
-        transpose(means, new, LANES, lines)
-        for y in range(count):
-            for x in range(0, len(columns), LANES):
-                at = (top + y) * len(columns) + x
-                store_bytes(target, at, load(lines, y * new + x), len(columns) - x)
+                    firsts[tap] = start + rows[top + y, tap] * width
+                    weights[tap] = row_weights[top + y, tap]
+                    row_masses[y] += weights[tap]
+                for x in range(0, width, LANES):
+                    sums = splat(0)
+                    for tap in range(len(weights)):
+                        sums = sums + load_bytes(source, firsts[tap] + x) * weights[tap]
+                    store(lines, y * old + x, sums)
+            transpose(lines, LANES, old, turned)
+            for x in range(len(columns)):
+                mass = multiply_add(load(row_masses, 0), column_masses[x], 0)
+                total = multiply_add(mass, 0.5, 0)
+                for tap in range(columns.shape[1]):
+                    column = load(turned, columns[x, tap] * LANES)
+                    total = multiply_add(column, column_weights[x, tap], total)
+                store(means, x * LANES, quotient(total, mass))
+            transpose(means, new, LANES, lines)
+            for y in range(count):
+                for x in range(0, len(columns), LANES):
+                    at = place + (top + y) * len(columns) + x
+                    store_bytes(target, at, load(lines, y * new + x), len(columns) - x)
