@@ -123,9 +123,10 @@ class TestEveryKind:
     def test_a_model_of_grey_pictures_fits_and_predicts(self, kind, labelled):
         greys, labels = [rgb[..., 0] for rgb in labelled[0][:9]], labelled[1][:9]
         channels = [Channel(kind(colour=space), vocabulary=Vocabulary(8)) for space in WIDTHS]
-        model = BagOfFeatures(channels=channels)
-        scores = model.fit(greys, labels).decision_function([greys[0], labelled[0][0]])
-        assert np.isfinite(scores).all()
+        for chosen in (channels[1:2], channels):  # chroma alone has nothing to go by
+            model = BagOfFeatures(channels=chosen).fit(greys, labels)
+            assert np.isfinite(model.decision_function([greys[0], labelled[0][0]])).all()
+        assert model.score(greys, labels) == 1
 
 
 def test_rgb_sift_ignores_the_colour_of_the_light(device, backend):

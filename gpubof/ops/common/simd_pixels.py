@@ -48,8 +48,8 @@ def every_third(_: Any, first: Any, second: Any, third: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b, c = args
-        halves = [_shuffle(builder, x, y, range(2 * LANES)) for x, y in ((a, b), (c, c))]
-        planes = [_shuffle(builder, *halves, range(start, 3 * LANES, 3)) for start in range(3)]
+        front, back = (_shuffle(builder, x, y, range(2 * LANES)) for x, y in ((a, b), (c, c)))
+        planes = [_shuffle(builder, front, back, range(start, 3 * LANES, 3)) for start in range(3)]
         return context.make_tuple(builder, signature.return_type, planes)
 
     return types.UniTuple(_INTEGERS, 3)(first, second, third), generate
