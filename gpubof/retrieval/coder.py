@@ -43,6 +43,8 @@ class Coded(NamedTuple):
     codes: list[Code]
     points: Points | None  # those of the first channel that has an inverted file
     empty: torch.Tensor  # (n,) whether a picture has no points in any channel
+    found: int = 0  # points in all the pictures and channels, before selection
+    kept: int = 0  # and after it
 
 
 class Coder(Stage):
@@ -96,7 +98,7 @@ class Coder(Stage):
 
     def code(self, batch: Batch, batches: Batches, as_queries: bool) -> Coded:
         """One of the `batches`, as it is stored or as it is searched for."""
-        context, codes, points = batches.context, [], None
+        context, codes, points, found, kept = batches.context, [], None, 0, 0
         empty = torch.ones(len(batch), dtype=torch.bool, device=batches.device)
         for channel, mean in zip(self.channels, self.means_, strict=True):
             if not isinstance(encoder := channel.encoding_, InvertedEncoder):
@@ -105,8 +107,12 @@ class Coder(Stage):
                     centred = _normalised(channel, encoded.vectors) - mean.to(batches.device)
                     codes.append(vector_code(quantise(centred * ~encoded.empty[:, None])))
                 empty &= encoded.empty
+                found, kept = found + encoded.found, kept + encoded.kept
                 continue
-            features = channel.select(channel.describe(batch, batches), context).points
+            described = channel.describe(batch, batches)
+            features = channel.select(described, context).points
+            found += len(described.points.descriptors)
+            kept += len(features.descriptors)
             with context.timer.stage("pool"):
                 k = encoder.query_words if as_queries else 1
                 assigned = encoder.assign(features, k, context)
@@ -116,7 +122,7 @@ class Coder(Stage):
                     most = _QUERY_POINTS if as_queries else _STORED_POINTS
                     points = _strongest_points(encoder, assigned, most, context)
             empty &= features.counts == 0
-        return Coded(codes, points, empty)
+        return Coded(codes, points, empty, found, kept)
 
     def entries(self, coded: Coded) -> Entries:
         """What is stored of the pictures, on the host."""

@@ -23,7 +23,7 @@ from gpubof.encoding.base import Encoder
 from gpubof.engine import Engine
 from gpubof.features.base import Extractor
 from gpubof.features.dog_sift import DoGSIFT
-from gpubof.inputs import Inputs
+from gpubof.inputs import Inputs, Tally
 from gpubof.ops.dispatch import resolve_backend
 from gpubof.retrieval import folder as folders
 from gpubof.retrieval.asmk import ASMK
@@ -63,6 +63,7 @@ class _Job:
     context: Context | None = None
     cache: NoCache | None = None
     on_unreadable: Handler | None = None
+    tally: Tally | None = None
     keeps: bool = False
     fitted: tuple[Any, Inputs] | None = None
 
@@ -184,7 +185,7 @@ class ImageIndex(Stage):
                 coder = lender
             else:
                 coder = adopt(engine, self._stage("encoding"), inputs, cache)
-            self.contents_ = _added(Contents(coder), inputs, labels)
+            self.contents_ = _added(Contents(coder), inputs, labels, self._job.tally)
         if self._job.keeps:
             self._job.fitted = images, inputs
         return self
@@ -206,7 +207,8 @@ class ImageIndex(Stage):
             contents = self._contents()
             with (engine := self._engine_of(contents)).working():
                 inputs = self._inputs(engine, images)
-                self.contents_ = _added(contents, inputs, _labels(inputs, names, stamps))
+                labels = _labels(inputs, names, stamps)
+                self.contents_ = _added(contents, inputs, labels, self._job.tally)
         return self
 
     def remove(self, ids: Any) -> Self:
@@ -445,6 +447,7 @@ class ImageIndex(Stage):
         context: Context | None = None,
         cache: NoCache | None = None,
         on_unreadable: Handler | None = None,
+        tally: Tally | None = None,
     ) -> Iterator[Self]:
         """Within the block, work as part of a larger job.
 
@@ -460,8 +463,10 @@ class ImageIndex(Stage):
         on_unreadable : callable, optional
             It is given the error of each bad file, perhaps more than once, and raises it or returns
             to skip the file. A skipped file gets no id, and as a query only padding.
+        tally : optional
+            It counts the pictures that are added, and their points.
         """
-        outer, self._job = self._job, _Job(context, cache, on_unreadable, keeps=True)
+        outer, self._job = self._job, _Job(context, cache, on_unreadable, tally, keeps=True)
         try:
             yield self
         finally:
@@ -620,17 +625,23 @@ def _labels(inputs: Inputs, names: Any, stamps: Any) -> list[Label]:
     return [*zip(column("names", names), column("stamps", stamps), strict=True)]
 
 
-def _added(contents: Contents, inputs: Inputs, labels: list[Label]) -> Contents:
+def _added(
+    contents: Contents, inputs: Inputs, labels: list[Label], tally: Tally | None
+) -> Contents:
     coder, batches = contents.coder, contents.coder.limit(inputs.batches)
     timer, blank = batches.context.timer, list[int]()
 
-    def code(batch: Batch) -> tuple[np.ndarray, np.ndarray, Entries]:
+    def code(batch: Batch) -> tuple[np.ndarray, np.ndarray, Entries, int, int]:
         coded = coder.code(batch, batches, as_queries=False)
         with timer.stage("index"):
-            return batch.indices, coded.empty.numpy(force=True), coder.entries(coded)
+            empty = coded.empty.numpy(force=True)
+            return batch.indices, empty, coder.entries(coded), coded.found, coded.kept
 
     def parts() -> Iterator[tuple[list[Label], Entries]]:
-        for indices, empty, entries in batches.map(code, "indexing"):
+        for indices, empty, entries, found, kept in batches.map(code, "indexing"):
+            if tally:
+                tally.images += len(indices)
+                tally.found, tally.kept = tally.found + found, tally.kept + kept
             blank.extend(indices[empty].tolist())
             yield [labels[at] for at in indices.tolist()], entries
 
