@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpubof.cli.messages import print_any_name
 from gpubof.core.errors import UserError
+from gpubof.experiment.results import RECALLS
 
 _LISTS = {
     "--where": ("KEY=VALUE", "report only on these runs"),
@@ -68,9 +69,9 @@ def _parser() -> argparse.ArgumentParser:
         parser.add_argument(option, metavar=metavar, action="append", default=[], help=text)
     parser.add_argument(
         "--metric",
-        choices=["mean_class_accuracy", "accuracy"],
+        choices=["mean_class_accuracy", "accuracy", "mean_average_precision", *RECALLS],
         default="mean_class_accuracy",
         help="what is ranked, tested and plotted (mean_class_accuracy, or mean average precision "
-        "where images have several labels)",
+        "in retrieval and where images have several labels)",
     )
     return parser

@@ -9,13 +9,15 @@ from gpubof.core.errors import UserError
 from gpubof.runtime.files import file_digest, write_text
 from gpubof.runtime.outputs import MARK
 
-FORMAT = 2  # the newest. A result that 0.2.0 would read rightly is still written as format 1
+FORMAT = 3  # the newest. A result is written in the oldest format whose readers read it rightly
 # Raise this whenever the same settings and pictures give other figures. Sweeps then redo their
 # finished jobs, but for those that changes.py spares, and reports keep old and new figures apart.
 COMPUTATION = 3
 RESULT, FAILURE = "result.json", "failure.json"
 MODEL, PREDICTIONS, SPLIT = "model.safetensors", "predictions.csv", "split.csv"
 NOT_CONVERGED = "the SVM has not converged"  # how its warning begins
+RETRIEVAL, QUERIES = "retrieval", "queries"  # that task, and what it scores
+RECALLS = {f"recall_at_{k}": k for k in (1, 5, 10)}
 _CONFIRMED = f"{MARK}/confirmed.json"
 
 Result = dict[str, Any]
@@ -31,8 +33,15 @@ class Origin(NamedTuple):
 
 def as_json(result: Result) -> str:
     """The text of `result.json`."""
-    is_new = result.get("multi_label") or result.get("data", {}).get("scored") in ("folds", "none")
-    return json.dumps({"format": 2 if is_new else 1, **result}, indent=1, default=str) + "\n"
+    scored = result.get("data", {}).get("scored")
+    number = 2 if result.get("multi_label") or scored in ("folds", "none") else 1
+    number = 3 if is_retrieval(result) else number
+    return json.dumps({"format": number, **result}, indent=1, default=str) + "\n"
+
+
+def is_retrieval(result: Result) -> bool:
+    """Whether a finished job searched its pictures, and did not classify them."""
+    return result.get("task") == RETRIEVAL
 
 
 def read_result(folder: Path, name: str = RESULT) -> Result:
@@ -90,14 +99,23 @@ def cautions_of(result: Result) -> list[str]:
     return cautions
 
 
+def headline_of(result: Result) -> str:
+    """The key of the figure by which a job is ranked."""
+    ranks = result.get("multi_label") or is_retrieval(result)
+    return "mean_average_precision" if ranks else "mean_class_accuracy"
+
+
 def score_of(result: Result) -> float | None:
-    """What a job gives its sweeper: the mean accuracy of the classes, or their mean precision."""
-    return result["mean_average_precision" if result.get("multi_label") else "mean_class_accuracy"]
+    """What a job gives its sweeper: the mean accuracy of the classes, or mean average precision."""
+    return result[headline_of(result)]
 
 
 def _scores_in_words(result: Result, caution: str) -> str:
     if (score := score_of(result)) is None:
         return f"none: no image was scored{caution}"
+    if is_retrieval(result):
+        recalls = ", ".join(f"{result[name]:.2%} at {k}" for name, k in RECALLS.items())
+        return f"{score:.2%} mean average precision{caution}; recall {recalls}"
     part = result["data"]["scored"]
     where = f"over {len(result['folds'])} folds" if part == "folds" else f"on the {part} images"
     if result.get("multi_label"):
@@ -114,10 +132,13 @@ def summary(result: Result, folder: Path) -> str:
     skipped = f", {images['skipped']} skipped" if images["skipped"] else ""
     part = result["data"]["scored"]
     scored = f", {images['test']} {part}" if part in ("test", "val") else ""
+    counts = f"{images.get('train')} train{scored}"
+    if is_retrieval(result):
+        counts = f"{images['indexed']} indexed, {images['queries']} of them queries"
     caution = f" (! {'; '.join(cautions)})" if (cautions := cautions_of(result)) else ""
     lines = {
-        "accuracy": _scores_in_words(result, caution),
-        "images": f"{images['train']} train{scored}{skipped}",
+        RETRIEVAL if is_retrieval(result) else "accuracy": _scores_in_words(result, caution),
+        "images": f"{counts}{skipped}",
         "points": f"{points['found']:.0f} found and {points['kept']:.0f} kept an image",
         "seconds": f"{seconds['total']:.2f} on {result['device']} ({result['backend']}): {stages}",
         "cached": ", ".join(result["cached"]),

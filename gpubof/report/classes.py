@@ -1,13 +1,13 @@
 """Each class's precision, recall and F1, and the mistakes, for the best row of each group."""
 
 import re
+from collections.abc import Iterator
 from pathlib import PurePath
 from statistics import fmean
 from typing import NamedTuple
 
 from gpubof.report.confusion import Confusion, class_rates
 from gpubof.report.formats import Table
-from gpubof.report.predictions import Prediction
 from gpubof.report.sweep import Group, Row, Sweep
 from gpubof.report.table import described
 
@@ -30,17 +30,22 @@ class Detail(NamedTuple):
         return self.row.runs[0].separator.join(sorted(labels))
 
 
-def details_of(sweep: Sweep) -> list[Detail]:
-    """One for each data set and scored part."""
-    details = []
+def best_rows(sweep: Sweep) -> Iterator[tuple[Group, Row, str, str]]:
+    """Each scored group, its best row, their title, and the suffix of their files' names."""
     for number, group in enumerate(sweep.scored_groups, 1):
         row, name = group.best, re.sub(r"\W+", "_", group.data, flags=re.ASCII)[:30].strip("_")
         suffix = f"_{number}_{name}".rstrip("_") if number > 1 else ""
         title = f"{group.title}: {sweep.label(row)}" if sweep.telling[row.number] else group.title
-        details.append(
-            Detail(group, row, title, suffix, class_rates(row.runs), Confusion.of(row.runs))
-        )
-    return details
+        yield group, row, title, suffix
+
+
+def details_of(sweep: Sweep) -> list[Detail]:
+    """One for each data set and part that was classified."""
+    return [
+        Detail(group, row, title, suffix, class_rates(row.runs), Confusion.of(row.runs))
+        for group, row, title, suffix in best_rows(sweep)
+        if not row.runs[0].is_retrieval
+    ]
 
 
 def class_table(detail: Detail) -> Table:
@@ -79,7 +84,7 @@ def mistake_records(detail: Detail) -> list[dict[str, object]]:
     """Every mistaken image, the most confident first."""
     return [
         {
-            "path": relative_path(mistake),
+            "path": relative_path(mistake.path),
             "label": detail.spelt(mistake.labels),
             "predicted": detail.spelt(mistake.predicted),
             "score": mistake.score,
@@ -89,7 +94,7 @@ def mistake_records(detail: Detail) -> list[dict[str, object]]:
     ]
 
 
-def relative_path(prediction: Prediction) -> str:
+def relative_path(name: str) -> str:
     """A table of labels may give a file's absolute path, of which only the end is shared."""
-    path = PurePath(prediction.path)
-    return f"…/{path.parent.name}/{path.name}" if path.is_absolute() else prediction.path
+    path = PurePath(name)
+    return f"…/{path.parent.name}/{path.name}" if path.is_absolute() else name

@@ -1,22 +1,20 @@
 """report.html: one file with its pictures inside, which loads nothing and runs no script."""
 
-import base64
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from PIL import Image
 
-from gpubof.core.errors import UserError
-from gpubof.data.decoders.read import read_pixels
 from gpubof.report.additions import Plot, Section
 from gpubof.report.classes import Detail, relative_path
 from gpubof.report.confusion import Confusion
 from gpubof.report.figures import DPI
-from gpubof.report.formats import Table, printable
+from gpubof.report.formats import Table
+from gpubof.report.html import data_address, render, thumbnail
+from gpubof.report.queries import Queries
 from gpubof.report.runs import RATES
 from gpubof.report.settings import natural
 from gpubof.report.sweep import Sweep
@@ -31,33 +29,23 @@ def render_page(
     pictures: dict[Plot, Path],
     curves: Sequence[Plot],
     details: Sequence[Detail],
+    searches: Sequence[Queries],
 ) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     warnings = Counter(message for run in sweep.runs for message in run.warnings)
-    return environment.get_template("page.html").render(
+    return render(
+        "page.html",
         sweep=sweep,
         tables=tables,
         sections=sections,
         plots={plot.name: _embedded(plot, path) for plot, path in pictures.items()},
         curves=curves,
         details=[(detail, _mistakes(detail), _pairs(detail.confusion)) for detail in details],
+        searches=[(one, _hardest(one)) for one in searches],
         rates=RATES,
         shared=_shared_settings(sweep),
         warnings=warnings.most_common(_WARNINGS),
         more_warnings=max(0, len(warnings) - _WARNINGS),
     )
-
-
-def _as_text(value: object) -> object:
-    """What a macro has rendered is already safe, and a data address needs no cleaning."""
-    return value if hasattr(value, "__html__") or str(value).isprintable() else printable(value)
 
 
 def _shared_settings(sweep: Sweep) -> dict[str, str]:
@@ -75,7 +63,7 @@ def _mistakes(detail: Detail) -> list[dict[str, Any]]:
             "true": detail.spelt(mistake.labels) or "no label",
             "predicted": detail.spelt(mistake.predicted),
             "score": mistake.score,
-            "name": relative_path(mistake),
+            "name": relative_path(mistake.path),
             "pictures": _thumbnails([file]),
         }
         for file, mistake in detail.confusion.worst_mistakes()[:_MISTAKES]
@@ -96,16 +84,25 @@ def _pairs(confusion: Confusion) -> list[dict[str, Any]]:
     ]
 
 
+def _hardest(detail: Queries) -> list[dict[str, Any]]:
+    """The queries whose first result is wrong, with that result and the first right one."""
+    wrong = [(run.root, query) for run, query in detail.hardest() if query.rank != 1]
+    return [
+        {
+            "query": query,
+            "name": relative_path(query.path),
+            "pictures": _thumbnails([os.path.join(root, path) for path in paths if path]),
+        }
+        for root, query in wrong[:_MISTAKES]
+        for paths in [(query.path, query.first, query.first_right)]
+    ]
+
+
 def _thumbnails(paths: list[str]) -> list[dict[str, str]]:
     """A picture that has moved or changed since the run keeps only its name."""
     found = []
     for path in (Path(path) for path in paths if not path.endswith(".npz")):  # no picture
-        try:
-            picture, jpeg = Image.fromarray(read_pixels(path, _THUMBNAIL_SIDE, "RGB")), BytesIO()
-            picture.save(jpeg, "JPEG", quality=80)
-            source = _address("jpeg", jpeg.getvalue())
-        except (OSError, UserError):
-            source = ""
+        source = thumbnail(path, _THUMBNAIL_SIDE)
         found.append({"name": f"{path.parent.name}/{path.name}", "source": source})
     return found
 
@@ -113,9 +110,5 @@ def _thumbnails(paths: list[str]) -> list[dict[str, str]]:
 def _embedded(plot: Plot, path: Path) -> dict[str, Any]:
     with Image.open(path) as picture:
         width, height = (round(side * 115 / DPI) for side in picture.size)  # text of about 14 px
-    source = _address("png", path.read_bytes())
+    source = data_address("png", path.read_bytes())
     return {"source": source, "width": width, "height": height, "caption": plot.caption}
-
-
-def _address(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -25,6 +25,7 @@ from gpubof.report.figures import (
     style_of,
 )
 from gpubof.report.formats import printable
+from gpubof.report.queries import Queries
 from gpubof.report.sweep import GROUPING, Group, Row, Sweep, deviation
 
 _MOST_CLASSES = 300  # in a plot; more could not be read
@@ -225,7 +226,24 @@ def confusion_matrix(detail: Detail) -> Figure:
     return _titled(figure, detail)
 
 
-def _titled(figure: Figure, detail: Detail) -> Figure:
+def recall_against_rank(detail: Queries) -> Figure:
+    """The share of queries with a right answer among their first k results, for every k."""
+    ranks = np.sort([query.rank for _, query in detail.answered if query.rank])
+    places = np.unique([1, *ranks, max(2, detail.row.runs[0].train - 1)])
+    figure = Figure((9, 3.6))
+    axes = figure.subplots()
+    recalls = 100 * ranks.searchsorted(places, "right") / len(detail.answered)
+    axes.step(places, recalls, where="post", color=COLOURS[0])
+    axes.set(xscale="log", xlabel="k, the results looked at", ylabel="recall at k (%)")
+    ticks = [k for power in range(9) for k in (10**power, 5 * 10**power) if k <= places[-1]]
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.minorticks_off()
+    axes.set_ylim(min(recalls[0], 95) - 1, 100.5)
+    axes.grid()
+    return _titled(figure, detail)
+
+
+def _titled(figure: Figure, detail: Detail | Queries) -> Figure:
     """With the data set, the scored part and the row, and any caution."""
     width, caution = round(13 * figure.get_figwidth()), detail.row.caution
     lines = textwrap.wrap(printable(detail.title), width)[:3]

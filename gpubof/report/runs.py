@@ -11,11 +11,14 @@ from gpubof.core.errors import UserError
 from gpubof.experiment.folders import is_job, jobs_under, subfolders
 from gpubof.experiment.results import (
     FAILURE,
+    QUERIES,
+    RECALLS,
     RESULT,
     Origin,
     Result,
     cautions_of,
     find_result,
+    headline_of,
     origin_of,
     read_result,
 )
@@ -36,11 +39,13 @@ PARTS = {
     "val": Part("val", "val", "validation images"),
     "folds": Part("CV", "cross-validation", "cross-validated images"),
     "none": Part("", "nothing", "scored images"),
+    QUERIES: Part("", "retrieval", "queries"),
 }
 RATES = {
     "accuracy": "accuracy",
     "mean_class_accuracy": "mean per-class accuracy",
     "mean_average_precision": "mean average precision",
+    **{name: f"recall at {k}" for name, k in RECALLS.items()},
 }
 
 
@@ -54,7 +59,7 @@ class Run:
     job_number: int | None  # its place in its sweep
     scored: str  # a key of PARTS
     separator: str  # between an image's labels; empty unless the problem is multi-label
-    rates: dict[str, float]  # those of RATES that it has
+    rates: dict[str, float]  # those of RATES that it has, with its headline last
     folds: tuple[dict[str, float], ...]  # each fold's rates
     per_class: dict[str, float]
     found: float  # points an image
@@ -65,13 +70,17 @@ class Run:
     machine: str  # all that must be equal, besides the split, for times to be comparable
     root: str
     classes: tuple[str, ...]
-    train: int
+    train: int  # in retrieval, the images that were indexed
     test: int  # the images that were scored, of whichever part
     copies: int  # test images that were not scored
     split_id: str
     warnings: tuple[str, ...]
     cautions: tuple[str, ...]  # shown wherever the accuracy is
     origin: Origin
+
+    @property
+    def is_retrieval(self) -> bool:
+        return self.scored == QUERIES
 
 
 @dataclass(frozen=True)
@@ -159,8 +168,10 @@ def _as_run(folder: Path, settings: dict[str, str], choices: dict[str, str], res
     scored, multi_label = data.get("scored", "test"), result.get("multi_label")
     if scored not in PARTS:
         raise ValueError(f"{scored} is no part of a data set")
-    headline = "mean_average_precision" if multi_label else "mean_class_accuracy"
-    rates = () if scored == "none" else ("accuracy", headline)
+    others = RECALLS if scored == QUERIES else ["accuracy"]
+    rates = () if scored == "none" else (*others, headline_of(result))
+    counts = ("indexed", QUERIES) if scored == QUERIES else ("train", "test")
+    train, test = (int(_number(result["images"][name])) for name in counts)
     stages = {name: _number(value) for name, value in result["seconds"].items()}
     total = stages.pop("total")
     return Run(
@@ -181,8 +192,8 @@ def _as_run(folder: Path, settings: dict[str, str], choices: dict[str, str], res
         _machine(result),
         str(data["root"]),
         tuple(map(str, data["classes"] or ())),
-        int(_number(result["images"]["train"])),
-        int(_number(result["images"]["test"])),
+        train,
+        test,
         int(_number(data.get("copies_not_scored", 0))),
         str(data["split_id"]),
         tuple(map(str, result["warnings"])),

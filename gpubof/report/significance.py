@@ -11,19 +11,23 @@ from gpubof.core.errors import UserError
 from gpubof.report.additions import Section
 from gpubof.report.choosing import has, terms_of
 from gpubof.report.formats import Table
-from gpubof.report.predictions import Unreadable, read_predictions
+from gpubof.report.predictions import Unreadable, read_predictions, read_queries
 from gpubof.report.runs import PARTS, RATES, Run
 from gpubof.report.settings import FOLDED
 from gpubof.report.sweep import GROUPING, Row, Sweep
 from gpubof.report.table import described
 
 T_TEST, MCNEMAR, SIGN = "paired t-test", "McNemar's exact test", "sign test"
+SCENES = "sign test of scenes"
+_UNITS = {T_TEST: "splits", SCENES: "scenes"}
 _NOTES = {
     T_TEST: "The paired t-test is over the splits that both rows have. Splits of one data set "
     "overlap, which makes its p too small.",
     MCNEMAR: "McNemar's exact test is over the images of the one split that both rows have.",
     SIGN: "The sign test is over the images that both rows scored, and asks which row's runs "
     "were right more often on each.",
+    SCENES: "The sign test of scenes asks which row has the higher mean average precision in "
+    "each. The queries of one scene are not independent, so they count once.",
 }
 
 
@@ -32,7 +36,7 @@ class Comparison(NamedTuple):
     baseline: Row | None
     test: str  # its name, or why there is none
     rate: str = ""  # the key in RATES that was tested
-    pairs: int = 0  # splits or images
+    pairs: int = 0  # splits, images or scenes
     difference: float | None = None  # as a fraction, over those pairs
     p: float | None = None  # two-sided
 
@@ -114,10 +118,13 @@ def _nearest(sweep: Sweep, row: Row, candidates: list[Row], keys: list[str]) -> 
     return candidates[0] if candidates else None
 
 
-_Outcomes = dict[tuple[str, frozenset[str]], bool]  # whether each labelled image was right
+# Whether each labelled image was right or, for a query, its average precision.
+_Outcomes = dict[tuple[str, frozenset[str]], float]
 
 
 def _outcomes(run: Run) -> _Outcomes:
+    if run.is_retrieval:
+        return {(q.path, frozenset([q.scene])): q.average_precision for q in read_queries(run)}
     return {(one.path, one.labels): one.labels == one.predicted for one in read_predictions(run)}
 
 
@@ -148,6 +155,13 @@ def _test(row: Row, baseline: Row, outcomes: Callable[[Run], _Outcomes]) -> Comp
         sides = [[*map(outcomes, side)] for side in pairs[0]]
         means = [[fmean(own[image] for own in side) for side in sides] for image in sides[0][0]]
     differences = [ours - theirs for ours, theirs in means]
+    if test != T_TEST and row.runs[0].is_retrieval:
+        scenes: dict[object, float] = defaultdict(float)
+        for (_, scene), difference in zip(sides[0][0], differences, strict=True):
+            scenes[scene] += difference
+        p_scenes = sign_test([round(total, 9) for total in scenes.values()])
+        rate = "mean_average_precision"
+        return Comparison(row, baseline, SCENES, rate, len(scenes), fmean(differences), p_scenes)
     p = paired_t_test(differences) if test == T_TEST else sign_test(differences)
     return Comparison(row, baseline, test, rate, len(differences), fmean(differences), p)
 
@@ -170,7 +184,7 @@ def significance_section(sweep: Sweep, comparisons: Sequence[Comparison]) -> Sec
                 sweep.label(baseline) if baseline else "",
                 "" if difference is None else "! " * bool(caution) + f"{100 * difference:+.2f}",
                 "n/a" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}",
-                f"{test}, {pairs} {'splits' if test == T_TEST else 'images'}" if pairs else test,
+                f"{test}, {pairs} {_UNITS.get(test, 'images')}" if pairs else test,
             ]
         )
         records.append(

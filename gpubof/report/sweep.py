@@ -124,7 +124,7 @@ class Group:
     @property
     def measure(self) -> str:
         """The part and the metric, for an axis."""
-        return f"{self.part.short} {RATES[self.rows[0].metric]} (%)"
+        return f"{self.part.short} {RATES[self.rows[0].metric]} (%)".strip()
 
     @property
     def best(self) -> Row:
@@ -146,6 +146,8 @@ class Group:
         runs = [run for row in self.rows for run in row.runs]
         classes = span([len(run.classes) for run in runs if run.classes] or [0])
         train, test = span([run.train for run in runs]), span([run.test for run in runs])
+        if runs[0].is_retrieval:
+            return f"{classes} scenes, {train} pictures, {test} of them queries"
         images = {
             "none": f"{train} training images, and nothing scored",
             "folds": f"{test} training images, scored by cross-validation (CV)",
@@ -277,6 +279,7 @@ def _shown(keys: list[str], rows: list[_Named], failures: list[dict[str, str]]) 
     names = [words for words, _ in rows]
     jobs: list[Settings] = [*names, *failures]
     shown = [key for key in NAMING if len({job.get(key) for job in jobs} - {None, ""}) > 1]
+    mixes_tasks = len({runs[0].is_retrieval for _, runs in rows}) > 1
 
     def follows(leaders: Sequence[str], key: str) -> bool:
         # A failed job has no scored part, and its settings may be incomplete.
@@ -291,6 +294,8 @@ def _shown(keys: list[str], rows: list[_Named], failures: list[dict[str, str]]) 
         if key in shown or defines_data(key):
             continue
         if key.startswith("split.") and {*GROUPING} & {*shown} and follows(GROUPING, key):
+            continue
+        if mixes_tasks and follows(["task"], key):  # the column `scored` stands for it
             continue
         if "row" in shown and follows(["row"], key):
             continue

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import accumulate
 from statistics import fmean, stdev
 
+from gpubof.experiment.results import RECALLS
 from gpubof.report.additions import NO_ADDITIONS, Additions, Published
 from gpubof.report.formats import Table, as_text, plus_minus
 from gpubof.report.names import readable
@@ -12,7 +13,12 @@ from gpubof.report.settings import FOLDED
 from gpubof.report.sweep import Row, Sweep, deviation
 
 _ROOM = 80  # letters before the results, which more could push off a screen of 1280 pixels
-_HEADINGS = dict(zip(RATES, ("accuracy %", "per class %", "mAP %"), strict=True))
+_HEADINGS = {
+    "accuracy": "accuracy %",
+    "mean_class_accuracy": "per class %",
+    "mean_average_precision": "mAP %",
+    **{name: f"R@{k} %" for name, k in RECALLS.items()},
+}
 SPREAD = "Mean ± standard deviation over the seeds or repeats of a row."
 
 
@@ -27,7 +33,7 @@ def terminal_text(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> str:
 def heading(sweep: Sweep, rate: str) -> str:
     """It names the scored part, unless there are several and a column does."""
     parts = {group.part.short for group in sweep.scored_groups}
-    return f"{parts.pop()} {_HEADINGS[rate]}" if len(parts) == 1 else _HEADINGS[rate]
+    return f"{parts.pop()} {_HEADINGS[rate]}".strip() if len(parts) == 1 else _HEADINGS[rate]
 
 
 def results_table(sweep: Sweep, additions: Additions = NO_ADDITIONS) -> Table:
@@ -187,6 +193,11 @@ def _notes(sweep: Sweep, papers: list[Published | None]) -> list[str]:
         notes.append(
             "With several labels an image, mAP is mean average precision, and accuracy is the "
             "share of images with exactly the right labels."
+        )
+    if any(run.is_retrieval for run in sweep.runs):
+        notes.append(
+            "In retrieval, each picture that shares its scene queries all the others. mAP is mean "
+            "average precision, and R@k is the share of queries with a right answer in the first k."
         )
     if cached := dict.fromkeys(stage for row in sweep.rows for stage in row.cached):
         notes.append(

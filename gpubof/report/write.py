@@ -12,6 +12,7 @@ from gpubof.report.classes import Detail, class_records, class_table, details_of
 from gpubof.report.figures import drawing, save
 from gpubof.report.formats import as_latex, as_markdown
 from gpubof.report.page import render_page
+from gpubof.report.queries import Queries, queries_of, query_records
 from gpubof.report.sweep import Sweep
 from gpubof.report.table import results_records, results_table, run_records
 from gpubof.runtime.files import write_csv, write_text
@@ -36,8 +37,11 @@ def write_report(
         records[f"classes{detail.suffix}"] = class_records(detail)
         if mistakes := mistake_records(detail):
             records[f"mistakes{detail.suffix}"] = mistakes
+    searches = queries_of(sweep)
+    records |= {f"queries{one.suffix}": query_records(one) for one in searches if one.answered}
     added = [section.plot for section in additions.sections if section.plot]
-    figures = {plot.name: plot for plot in (*added, *curves, *_usual_plots(sweep, details))}
+    usual = _usual_plots(sweep, details, searches)
+    figures = {plot.name: plot for plot in (*added, *curves, *usual)}
 
     texts = {
         f"{name}.{suffix}": write(table)
@@ -54,7 +58,9 @@ def write_report(
         with drawing():
             for plot, picture in pictures.items():
                 save(plot.draw(), picture, picture.with_suffix(".pdf"))
-        texts[PAGE] = render_page(sweep, tables, additions.sections, pictures, curves, details)
+        texts[PAGE] = render_page(
+            sweep, tables, additions.sections, pictures, curves, details, searches
+        )
         for name, text in texts.items():
             write_text(drafts / name, text)
         for name, rows in records.items():
@@ -72,14 +78,17 @@ def _curve(sweep: Sweep, key: str) -> Plot:
     return Plot(name, caption, partial(plots.accuracy_against_setting, sweep, key))
 
 
-def _usual_plots(sweep: Sweep, details: list[Detail]) -> Iterator[Plot]:
+def _usual_plots(sweep: Sweep, details: list[Detail], searches: list[Queries]) -> Iterator[Plot]:
     """Each plot that the sweep has figures for."""
-    if details:
+    if sweep.scored_groups:
         caption = "Accuracy against time. Numbers are rows; bars are standard deviations."
         yield Plot("accuracy_time", caption, partial(plots.accuracy_against_time, sweep))
     if sweep.rows:
         caption = "Each stage's share of a run's wall time."
         yield Plot("stage_times", caption, partial(plots.stage_times, sweep))
+    for one in (one for one in searches if one.answered):
+        caption = "The share of queries that have a right answer among their first k results."
+        yield Plot(f"recall{one.suffix}", caption, partial(plots.recall_against_rank, one))
     for detail in details:
         if detail.rates:
             caption = "The classes from the easiest to the hardest."
