@@ -5,6 +5,7 @@ defaults:
   - selection: none
   - encoding: histogram
   - classifier: linear_svm
+  - task: null
   - experiment: null
 
 data:
@@ -73,13 +74,18 @@ hydra:
   help:
     app_name: gpubof
     template: |
-      gpubof: bag-of-features image classification
+      gpubof: bag-of-features image classification and search
 
         gpubof [KEY=VALUE ...]               train and score; with no data, a small demo
         gpubof -m KEY=A,B ...                a sweep
         gpubof predict MODEL PATH...         label pictures with a saved model
         gpubof predict ... --top K           their K likeliest labels, with probabilities
         gpubof encode MODEL PATH... -o FILE  write their vectors to an .npz file
+        gpubof index PATH... -o INDEX        make a search index, or bring it up to date
+        gpubof search INDEX PATH...          find the pictures that show the same thing
+        gpubof pairs INDEX                   pairs of pictures to match, for COLMAP or hloc
+        gpubof duplicates PATH...            find copies, even if cropped or recompressed
+        gpubof task=retrieval data.root=DIR  score the search, with one folder a scene
         gpubof report DIR                    tables, plots and a page for a run or a sweep
         gpubof show IMAGE -o OUT.png         what the pipeline sees in a picture
         gpubof cache [clear]                 the size of the cache, or empty it

@@ -19,7 +19,8 @@ OPTIONS = [
     f"{group}={file.stem}"
     for group in GROUPS
     for file in sorted((REPOSITORY / "conf" / group).glob("*.yaml"))
-    if (group, file.stem) != ("classifier", "none")
+    if file.stem not in ("asmk", "tfidf")  # which make no vectors, and serve only an index
+    and (group, file.stem) != ("classifier", "none")
 ]
 # Stages whose arithmetic is all integers, or the same floats whatever the batch.
 EXACT = {"features=dense_sift", "features=local_colour"}

@@ -18,6 +18,9 @@ def all_keys() -> str:
         for file in sorted(CONFIG_FOLDER.glob(f"{group}/*.yaml")):
             keys = (f"  {line}" for line in _keys(file, group))
             lines += ["", f"{group}={file.stem}", *keys]
+    retrieval = _keys(CONFIG_FOLDER / "task" / "retrieval.yaml")
+    own = (line for line in retrieval if not line.startswith(("task=", "split.")))
+    lines += ["", "task=retrieval, and gpubof index", *(f"  {line}" for line in own)]
     return "\n".join(lines).replace("$", "$$")  # Hydra reads the text as a template
 
 

@@ -14,12 +14,13 @@ from gpubof.cli.messages import NO_PACKAGE_LINE
 from gpubof.cli.overrides import quote_paths
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
+from gpubof.experiment.results import RETRIEVAL
 from gpubof.experiment.settings import CHANNEL_STAGES, CONFIG_FOLDER, STAGE_GROUPS, shipped_option
 
 if TYPE_CHECKING:
     from gpubof.data.sources.dataset import DataSet
     from gpubof.estimator import BagOfFeatures
-    from gpubof.experiment.run import Job
+    from gpubof.experiment.job import Job
 
 Settings = dict[str, Any]
 
@@ -67,7 +68,7 @@ def checked_settings(config: DictConfig, overrides: Sequence[str]) -> Settings:
     _refuse_slips(settings, OmegaConf.to_yaml(config))
     if settings.get("encoder") is not None:
         _refuse_beside_encoder(_plain(config), typed)
-    for group in typed.intersection(_STAGES) if "experiment" in typed else ():
+    for group in typed.intersection(_STAGES) if typed & {"experiment", "task"} else ():
         if OmegaConf.is_interpolation(config, group):
             raise UserError(
                 f"this experiment's rows choose the {group}, so {group}= would do nothing. "
@@ -108,6 +109,8 @@ def _refuse_beside_encoder(settings: Settings, typed: set[str]) -> None:
     changed = [name for name in _ENCODING if settings.get(name) != shipped_option(name)]
     defaults = shipped_option("data")
     changed += [f"data.{key}" for key in _READING if settings["data"].get(key) != defaults[key]]
+    if settings.get("task") == RETRIEVAL and "experiment" not in typed:
+        changed = []  # they are that task's defaults
     if given or changed:
         what = ", ".join(given) or f"the experiment's {', '.join(changed)}"
         raise UserError(
@@ -190,10 +193,15 @@ def build_data(settings: Settings) -> "DataSet":
 
 def build_job(settings: Settings) -> "Job":
     """The model, the data and the split that the settings describe."""
-    from gpubof.data.sources.split import Protocol
-    from gpubof.experiment.run import Job
-
     checks.flag("cache", settings["cache"])
+    if settings.get("task") == RETRIEVAL:
+        from gpubof.cli.retrieval_settings import build_retrieval_job
+
+        return build_retrieval_job(settings)
+
+    from gpubof.data.sources.split import Protocol
+    from gpubof.experiment.job import Job
+
     model, split = build_model(settings), settings["split"]
     seed = settings["seed"] if split.get("seed") is None else split["seed"]
     protocol = _construct(

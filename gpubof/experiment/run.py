@@ -3,25 +3,19 @@
 import logging
 import time
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from gpubof.cache.fingerprints import fingerprint
 from gpubof.core.errors import UserError
-from gpubof.data.sources.dataset import DataSet
-from gpubof.data.sources.split import Protocol, Split
 from gpubof.engine import Engine
-from gpubof.estimator import BagOfFeatures, engine_of
 from gpubof.experiment import results
 from gpubof.experiment.changes import still_holds
-from gpubof.experiment.evaluation import Evaluation
-from gpubof.experiment.metrics import figures
+from gpubof.experiment.job import Job
 from gpubof.experiment.origin import code_id, pictures_id
 from gpubof.experiment.rehearsal import compiling_beside
 from gpubof.experiment.results import COMPUTATION, Origin, Result
-from gpubof.experiment.run_files import write_files
 from gpubof.experiment.run_folder import RunFolder
 from gpubof.experiment.run_warnings import collecting_warnings, has_converged, messages_of
 from gpubof.ops.dispatch import resolve_backend
@@ -32,18 +26,6 @@ from gpubof.runtime.ranks import joined
 from gpubof.runtime.timing import Timer
 
 log = logging.getLogger("gpubof")
-
-
-@dataclass(frozen=True)
-class Job:
-    """What to train, on what, and how to split it."""
-
-    model: BagOfFeatures
-    data: DataSet
-    protocol: Protocol
-    cache: bool
-    config: dict[str, Any]  # the settings as the user spelt them, for the record
-    notes: dict[str, Any] = field(default_factory=dict)  # further entries of the result
 
 
 def run(job: Job, folder: RunFolder, progress: Progress = no_progress) -> Result | None:
@@ -60,7 +42,7 @@ def run(job: Job, folder: RunFolder, progress: Progress = no_progress) -> Result
             raise UserError(
                 f"the run would write over its {key}={given}: choose another hydra.run.dir"
             )
-    engine = engine_of(job.model)
+    engine = job.engine()
     engine.check_all()
     with folder.held(draws_demo=job.data.is_demo(job.protocol.file)):
         return _run(job, engine, folder, progress)
@@ -74,13 +56,9 @@ def _run(job: Job, engine: Engine, folder: RunFolder, progress: Progress) -> Res
     with joined(device) as ranks, engine.working() as threads, collecting_warnings() as caught:
         started = time.perf_counter()
         context = replace(engine.context(), timer=Timer(device), progress=progress, ranks=ranks)
-        items = job.data.items(root, protocol.file, engine.extractor.suffixes, protocol.classifies)
-        evaluation = Evaluation(engine, root, protocol, context, job.cache)
-        split = protocol.apply(items, evaluation.contents)
-        if ranks.rank == 0 and protocol.classifies:
-            engine.check_problem(len(split.train))
+        items, evaluation, split = job.begin(engine, root, context)
         log.info("device %s, backend %s, %d threads", device, backend.name, threads)
-        log.info("%s in %s", split.sizes(), root)
+        log.info("%s in %s", job.sizes(split), root)
 
         inputs = evaluation.identify(split)
         paused = time.perf_counter()  # the job's time leaves out this bookkeeping and the warm-up
@@ -123,7 +101,7 @@ def _run(job: Job, engine: Engine, folder: RunFolder, progress: Progress) -> Res
         "status": "ok",
         "computation": COMPUTATION,
         "converged": has_converged(caught),
-        **_outcome(evaluation, split, multi_label=separator is not None),
+        **job.outcome(evaluation, split),
         "seconds": {stage: round(value, 4) for stage, value in seconds.items()},
         "warm_up_seconds": round(resumed - warming, 4),
         "cached": evaluation.cached,
@@ -150,28 +128,6 @@ def _run(job: Job, engine: Engine, folder: RunFolder, progress: Progress) -> Res
         "versions": machine.versions(),
         "warnings": messages_of(caught),
     }
-    write = partial(write_files, engine, split, evaluation.predictions, result)
+    write = partial(job.write, evaluation, split, result)
     folder.publish(write, repeats_earlier=repeats)
     return result
-
-
-def _outcome(evaluation: Evaluation, split: Split, multi_label: bool) -> Result:
-    """The scores, and the counts of images and points."""
-    score = partial(
-        figures,
-        predictions=evaluation.predictions,
-        classes=evaluation.classes,
-        multi_label=multi_label,
-    )
-    folds = [{**score(fold.test), "images": fold.counts} for fold in split.folds()]
-    tally = evaluation.tally
-    return {
-        **({"multi_label": True} if multi_label else {}),
-        **score(split.test),
-        **({"folds": folds} if folds else {}),
-        "images": {**split.counts, "skipped": len(evaluation.skipped)},
-        "descriptors_per_image": {
-            "found": tally.found / tally.images,
-            "kept": tally.kept / tally.images,
-        },
-    }

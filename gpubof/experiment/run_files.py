@@ -7,32 +7,22 @@ from gpubof.data.sources.folders import Item
 from gpubof.data.sources.split import Split
 from gpubof.engine import Engine
 from gpubof.experiment import results
-from gpubof.experiment.metrics import Prediction
 from gpubof.runtime.files import write_csv, write_text
 
 
 def write_files(
     engine: Engine,
     split: Split,
-    predictions: Mapping[Item, Prediction],
+    predictions: Mapping[str, list[str]],
     result: results.Result,
     folder: Path,
 ) -> None:
-    """The model, the predictions, the split and the result."""
+    """The model, the split, the result, and the columns of `predictions` for the scored images."""
     engine.save(folder / results.MODEL)
-    join = result["data"].get("separator", "").join
     folds = ["fold"] if split.scored == "folds" else []
-    _write_items(
-        folder / results.PREDICTIONS,
-        split.test,
-        {
-            "predicted": [join(predictions[item].labels) for item in split.test],
-            "score": [f"{predictions[item].score:.6f}" for item in split.test],
-        },
-        folds,
-    )
-    items = split.images
-    parts = ["train"] * len(split.train) + [split.scored] * (len(items) - len(split.train))
+    _write_items(folder / results.PREDICTIONS, split.test, predictions, folds)
+    items, unscored = split.images, "distractors" if results.is_retrieval(result) else "train"
+    parts = [unscored] * len(split.train) + [split.scored] * (len(items) - len(split.train))
     groups = ["group"] if any(item.group for item in items) else []
     _write_items(folder / results.SPLIT, items, {"part": parts}, groups + folds)
     write_text(folder / results.RESULT, results.as_json(result))

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import torch
 
 STAGES = ("decode", "describe", "select", "vocabulary", "assign", "pool", "classify")
+_SEARCH_STAGES = ("index", "search", "verify")  # which take the place of the last
 
 
 class _ThreadState(threading.local):
@@ -48,7 +49,9 @@ class Timer:
         if self._marks:
             self._marks[-1][0].synchronize()
             self._settle(keep=1)
-        return {stage: self._seconds[stage] for stage in STAGES}
+        searched = any(stage in self._seconds for stage in _SEARCH_STAGES)
+        stages = (*STAGES[:-1], *_SEARCH_STAGES) if searched else STAGES
+        return {stage: self._seconds[stage] for stage in stages}
 
     def _switch(self, name: str | None, share: float) -> None:
         state, now = self._state, time.perf_counter()
