@@ -10,7 +10,10 @@ from gpubof.cli.messages import ending_on_mistakes
 from gpubof.cli.process import command_process, leave_quickly
 from gpubof.cli.signals import INTERRUPTED, stopping_promptly
 
-SUBCOMMANDS = ("cache", "doctor", "download", "encode", "predict", "report", "show")
+SUBCOMMANDS = (
+    "cache", "doctor", "download", "duplicates", "encode", "index", "pairs", "predict", "report",
+    "search", "show",
+)  # fmt: skip
 _CLOSED_PIPE = 141  # what a shell reports of any program that SIGPIPE ends
 # The garbage collector first runs after more objects than the imports make, which all stay alive.
 _OBJECTS_OF_IMPORTS, _OBJECTS_A_COLLECTION = 1_000_000, 100_000

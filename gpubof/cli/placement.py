@@ -11,14 +11,13 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from gpubof.estimator import BagOfFeatures
 from gpubof.runtime.gpus import usable_gpus
 from gpubof.runtime.threads import allowed_cores
 
 
 @contextmanager
-def placed(model: BagOfFeatures, launcher: Any, sweep: Path | None) -> Iterator[None]:
-    """Fills in the model's `threads` and GPU, unless the user has chosen them."""
+def placed(model: Any, launcher: Any, sweep: Path | None) -> Iterator[None]:
+    """Fills in a model's or an index's `threads` and GPU, unless the user has chosen them."""
     gpus = usable_gpus() if model.device in ("auto", "cuda") else []
     neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     parallel = sweep is not None and "n_jobs" in launcher
