@@ -10,7 +10,7 @@ import faiss
 import numpy as np
 import torch
 import vlfeat
-from classic import liblinear, one_against_all
+from classic import COST, liblinear, one_against_all
 from harness import Race, close, one_thread, race, timed
 from inputs import Inputs, textures
 from page import Page
@@ -24,7 +24,7 @@ from gpubof.classify.blocks import all_pair_sums
 from gpubof.classify.predictions import as_decisions
 from gpubof.runtime.threads import allowed_cores
 
-CLASSES = 20  # for the primal solvers
+CLASSES, PRIMAL_TARGET = 20, 3  # for the primal solvers
 SAMPLE = 64  # vectors, of a matrix that would take a peer minutes
 Distance = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -56,8 +56,8 @@ class Problem(NamedTuple):
     def __str__(self) -> str:
         return "{:,} × {:,}".format(*self.train.shape)
 
-    def part(self, members: np.ndarray, tested: int) -> "Problem":
-        return Problem(self.train[members], self.labels[members], self.test[:tested])
+    def part(self, members: np.ndarray) -> "Problem":
+        return Problem(self.train[members], self.labels[members], self.test)
 
 
 def photographs(inputs: Inputs) -> Problem:
@@ -101,7 +101,7 @@ def kernel_machine(kernel: str, problem: Problem) -> tuple[Race, Race, Race]:
     """The Gram matrix, fitting and predicting. The peer's are summed from their steps."""
     (counts, labels, tests), peers = problem, KERNELS[kernel][1]
     matrix = timed(partial(our_distances, kernel, counts))
-    fitting = timed(lambda: SVM(kernel).fit(counts, labels), compiles=len(counts) < SAMPLE)
+    fitting = timed(lambda: SVM(kernel).fit(counts, labels))
     svm = fitting.result
     predicting = timed(partial(svm.decision_function, tests))
 
@@ -140,10 +140,10 @@ def kernel_machine(kernel: str, problem: Problem) -> tuple[Race, Race, Race]:
 
 def primal(problem: Problem) -> Race:
     """liblinear's better solver, on sparse vectors. Of many, it learns only one class a core."""
-    counts, labels, tests = problem
+    counts, labels, _ = problem
     classes, cores = np.unique(labels), allowed_cores()
     learnt = classes[: cores if len(counts) > 10_000 else None]
-    ours = timed(lambda: SVM(solver="primal").fit(counts, labels), compiles=len(counts) < SAMPLE)
+    ours = timed(lambda: SVM(solver="primal").fit(counts, labels))
     sparse = timed(lambda: csr_array(mapped("linear", counts)), compiles=False)
 
     def solve(dual: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -151,12 +151,18 @@ def primal(problem: Problem) -> Race:
             return liblinear(sparse.result, labels, threads, learnt, dual)
 
     solved = min((timed(partial(solve, d), False) for d in (True, False)), key=lambda t: t.seconds)
-    tests = tests[:: len(tests) // 1000 + 1]
-    theirs = mapped("linear", tests) @ solved.result[0] + solved.result[1]
-    scores = ours.result.scores(torch.from_numpy(tests))[:, : len(learnt)]
+    signs = np.where(labels[:, None] == learnt, 1, -1)
+
+    def objective(weights: np.ndarray, biases: np.ndarray) -> float:
+        hinges = (1 - signs * (sparse.result @ weights.astype(np.float64) + biases)).clip(0)
+        return float(np.square(weights, dtype=np.float64).sum() / 2 + COST * (hinges**2).sum())
+
+    svm, own = ours.result, slice(len(learnt))
+    weights, biases = svm.weights_[own].numpy(), svm.biases_[own].numpy()
+    as_low = objective(weights.T, biases) <= 1.00002 * objective(*solved.result)
     seconds = sparse.seconds + solved.seconds * len(classes) / len(learnt)
     scaled = len(learnt) < len(classes)
-    return Race(ours.seconds, "`LinearSVC`", seconds, close(scores, theirs, 0.2), scaled)
+    return Race(ours.seconds, "`LinearSVC`", seconds, as_low, scaled)
 
 
 def bayes(problem: Problem) -> tuple[Race, Race]:
@@ -175,28 +181,25 @@ def bayes(problem: Problem) -> tuple[Race, Race]:
 
 def run(inputs: Inputs, page: Page) -> None:
     usual, many = photographs(inputs), many_textures(inputs)
-    few = usual.part(np.r_[:5, -5:0], 10)
     page.heading("Kernels and classifiers")
     page.text(
         f"""Every core, from counts, with equal matrices and scores on both sides. Columns are
-        training vectors × entries; predictions are of {len(few.test)}, {len(usual.test):,} and
-        {len(many.test):,} vectors. Each distance's peer is the quickest of scikit-learn, VLFeat and
-        FAISS; where scaled, it is from {SAMPLE} vectors, and is granted symmetry and perfect use of
-        the cores. `LinearSVC` is scaled from one class a core."""
+        training vectors × entries; predictions are of {len(usual.test):,} and {len(many.test):,}
+        vectors. Each distance's peer is the quickest of scikit-learn, VLFeat and FAISS; where
+        scaled, it is from {SAMPLE} vectors, and is granted symmetry and perfect use of the cores.
+        `LinearSVC` is scaled from one class a core. The primal SVM's time includes its calibration,
+        and its objective must be within 0.002% of the peer's, or lower."""
     )
-    page.table("operation", "peer", *map(str, (few, usual, many)))
+    page.table("operation", "peer", str(usual), str(many))
     for kernel in KERNELS:
-        matrices, fits, predictions = zip(
-            *(kernel_machine(kernel, p) for p in (few, usual)), strict=True
-        )
+        matrix, fit, prediction = kernel_machine(kernel, usual)
         if kernel != "gaussian":  # whose matrix is the linear one's
-            page.races(f"{kernel} Gram matrix", [*matrices, None])
-        page.races(f"{kernel} SVM, fit", [*fits, None])
-        page.races(f"{kernel} SVM, predict", [*predictions, None])
-    some = usual.part(usual.labels < CLASSES, 200)
-    page.races(
-        "primal SVM, fit", [primal(few), primal(some)._replace(note=str(some)), primal(many)]
-    )
-    fits, predictions = zip(*map(bayes, (few, usual, many)), strict=True)
+            page.races(f"{kernel} Gram matrix", [matrix, None])
+        page.races(f"{kernel} SVM, fit", [fit, None])
+        page.races(f"{kernel} SVM, predict", [prediction, None])
+    some = usual.part(usual.labels < CLASSES)
+    fits = primal(some)._replace(note=str(some)), primal(many)
+    page.races("primal SVM, fit", fits, PRIMAL_TARGET)
+    fits, predictions = zip(*map(bayes, (usual, many)), strict=True)
     page.races("Naive Bayes, fit", fits)
     page.races("Naive Bayes, predict", predictions)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from harness import Timed, gpubof_run, once, script_run
 from inputs import CLASSIC, SMALL, Inputs
-from page import Page, spell
+from page import TARGET, Page, spell
 from sklearn.base import clone
 
 from gpubof import load
 
 CLASSES, MOST_MB = 20, 6144  # of the large data set
+TRAINING_TARGET = 4  # times as fast as the classic, when most of the images are for training
 
 
 class BothWays(NamedTuple):
@@ -56,12 +57,13 @@ def run(inputs: Inputs, page: Page) -> None:
         classic = classic_run(root, train, test, tenth)
         name = "{train:,} + {test:,} of {side} px".format(side=side, **command.result["images"])
         what, peak = f"the command on {name}", command.peak_mb
+        target = TRAINING_TARGET if tenth == "train" else TARGET
         page.row(
             name,
             spell(command.seconds),
             (spell(api) if api else "") + page.checked(name, agree),
             f"{'≈' * bool(tenth)}{spell(classic.seconds)}",
-            page.ratio(what, command.seconds, classic.seconds),
+            page.ratio(what, command.seconds, classic.seconds, target),
             " / ".join(f"{done.result['accuracy']:.0%}" for done in (command, classic)),
             page.judged(f"MiB of {what}", f"{peak:,.0f}", peak <= MOST_MB, f"{MOST_MB:,}"),
         )
@@ -72,7 +74,8 @@ def run(inputs: Inputs, page: Page) -> None:
         processes, each with its own split, and the ratio is theirs. The API is `fit` and `predict`
         in a warm process, and must give the command's predictions. The small images are generated
         textures, and the classic gets a tenth of their larger part. In the last row it uses
-        liblinear, as libsvm's matrix would not fit."""
+        liblinear, as libsvm's matrix would not fit. There neither side reads every image for its
+        vocabulary, and the target is 4×."""
     )
     page.table("training + test", "command", "API", "classic", "ratio", "accuracies", "peak MiB")
     row(300, inputs.folder(2, 5), 3, 2)

@@ -28,10 +28,15 @@ def still_holds(
         return not result["images"]["skipped"] and all(thread_map(check, [*digests]))
 
     # Version 2 changed Itti and Koch's maps. Version 3 changed the arithmetic on a GPU, and how
-    # deep, many-band and very thin pictures are read. A version without an entry touches every job.
+    # deep, many-band and very thin pictures are read. Version 4 changed the primal solver, and the
+    # vocabulary's sample of very many images. A version without an entry touches every job.
     spares: dict[int, Callable[[], bool]] = {
         2: lambda: "itti" not in str(result["config"].get("selection")).lower(),
         3: lambda: result["device"] == "cpu" and reads_the_same(),
+        4: lambda: (
+            result["images"]["train"] <= 20_000
+            and "'primal'" not in str(result["config"].get("classifier"))
+        ),
     }
     later = range(computation + 1, COMPUTATION + 1)
     return computation <= COMPUTATION and all(n in spares and spares[n]() for n in later)

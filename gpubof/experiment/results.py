@@ -12,7 +12,7 @@ from gpubof.runtime.outputs import MARK
 FORMAT = 3  # the newest. A result is written in the oldest format whose readers read it rightly
 # Raise this whenever the same settings and pictures give other figures. Sweeps then redo their
 # finished jobs, but for those that changes.py spares, and reports keep old and new figures apart.
-COMPUTATION = 3
+COMPUTATION = 4
 RESULT, FAILURE = "result.json", "failure.json"
 MODEL, PREDICTIONS, SPLIT = "model.safetensors", "predictions.csv", "split.csv"
 NOT_CONVERGED = "the SVM has not converged"  # how its warning begins

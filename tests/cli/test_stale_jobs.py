@@ -89,8 +89,18 @@ def test_an_earlier_releases_job_on_a_gpu_or_with_skipped_files_is_redone(change
 )
 def test_an_earlier_job_holds_only_if_its_pictures_are_read_as_before(tmp_path, pixels, holds):
     Image.fromarray(pixels).save(tmp_path / "a.png")
-    result = {"device": "cpu", "images": {"skipped": 0}}
+    result = {"device": "cpu", "images": {"skipped": 0, "train": 1}, "config": {}}
     assert still_holds(result, 2, tmp_path, {"a.png": "digest"}, Reading(300)) == holds
+
+
+@pytest.mark.parametrize(
+    ("solver", "train", "holds"),
+    [("auto", 20_000, True), ("auto", 20_001, False), ("primal", 9, False)],
+)
+def test_an_earlier_job_holds_unless_it_was_large_or_primal(tmp_path, solver, train, holds):
+    classifier = {"solver": solver, "max_primal_steps": 1000}
+    result = {"images": {"train": train}, "config": {"classifier": classifier}}
+    assert still_holds(result, 3, tmp_path, {}, Reading(300)) == holds
 
 
 @pytest.mark.parametrize(
