@@ -23,7 +23,7 @@ from page import Page
 # Modules with a `run(inputs, page)`, imported only if wanted, since each needs its own peers.
 ON_CPU = (
     *("main_job", "extractors", "saliency", "selection", "words", "encoders", "classifiers"),
-    *("pipelines", "commands", "latency", "growth", "launches"),
+    *("pipelines", "commands", "latency", "growth", "duplicates", "launches"),
 )
 
 

@@ -11,6 +11,7 @@ _EXPORTS = {
     "channel": ["Channel"],
     "explanation": ["Explanation", "explain"],
     "retrieval.index": ["ImageIndex"],
+    "retrieval.duplicates": ["DuplicatePair", "Duplicates", "find_duplicates"],
     "retrieval.asmk": ["ASMK"],
     "retrieval.tfidf": ["TfIdf"],
     "data.sources.inputs": ["Batch", "read_image"],
