@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,7 @@ from gpubof.experiment.run_folder import RunFolder
 from gpubof.experiment.settings import CONFIG_FOLDER
 
 if TYPE_CHECKING:
-    from gpubof.experiment.run import Job
+    from gpubof.experiment.job import Job
 
 log = logging.getLogger("gpubof")
 
@@ -62,11 +63,12 @@ def _run(config: DictConfig, folder: RunFolder, sweep: Path | None) -> float | N
     settings = checked_settings(config, HydraConfig.get().overrides.task)
     notes = _notes(settings, folder.in_sweep)
 
+    from gpubof.cli.decoding_early import decoding_early  # these load NumPy, but not torch
     from gpubof.experiment.repeats import Repeats
 
     repeats = Repeats(settings, build_data(settings), folder, start_of(sweep) if sweep else None)
     if (result := repeats.earlier_result(notes)) is None:
-        with repeats.watching() as data:
+        with repeats.watching() as data, nullcontext() if sweep else decoding_early(settings):
             result = _compute(replace(build_job(settings), data=data, notes=notes), folder, sweep)
     if result is None:
         return None

@@ -19,6 +19,7 @@ from gpubof.experiment.settings import CHANNEL_STAGES, CONFIG_FOLDER, STAGE_GROU
 
 if TYPE_CHECKING:
     from gpubof.data.sources.dataset import DataSet
+    from gpubof.data.sources.split import Protocol
     from gpubof.estimator import BagOfFeatures
     from gpubof.experiment.job import Job
 
@@ -199,15 +200,20 @@ def build_job(settings: Settings) -> "Job":
 
         return build_retrieval_job(settings)
 
-    from gpubof.data.sources.split import Protocol
     from gpubof.experiment.job import Job
 
-    model, split = build_model(settings), settings["split"]
-    seed = settings["seed"] if split.get("seed") is None else split["seed"]
-    protocol = _construct(
-        "split", Protocol, {**split, "seed": seed}, classifies=settings["classifier"] is not None
-    )
+    model, protocol = build_model(settings), build_protocol(settings)
     return Job(model, build_data(settings), protocol, settings["cache"], settings)
+
+
+def build_protocol(settings: Settings) -> "Protocol":
+    """How the settings split the data set."""
+    from gpubof.data.sources.split import Protocol
+
+    split = settings["split"]
+    seed = settings["seed"] if split.get("seed") is None else split["seed"]
+    classifies = settings["classifier"] is not None
+    return _construct("split", Protocol, {**split, "seed": seed}, classifies=classifies)
 
 
 def _construct(group: str, kind: Any, values: Settings, **derived: Any) -> Any:

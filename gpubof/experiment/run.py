@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpubof.cache.fingerprints import fingerprint
 from gpubof.core.errors import UserError
+from gpubof.data.head_start import with_head_start
 from gpubof.engine import Engine
 from gpubof.experiment import results
 from gpubof.experiment.changes import still_holds
@@ -91,7 +92,7 @@ def _run(job: Job, engine: Engine, folder: RunFolder, progress: Progress) -> Res
         with machine.watching_memory(device) as peaks, closing(evaluation):
             split = evaluation.run(items, split)
         total = (paused - started) + (time.perf_counter() - resumed)
-        seconds = {**context.timer.seconds(), "total": total}
+        seconds = with_head_start({**context.timer.seconds(), "total": total}, threads)
         images_per_rank = ranks.all_gather(len(evaluation.own_items & {*split.images}))
     if ranks.rank:
         return None

@@ -1,7 +1,10 @@
 """The limits that Slurm or a container sets, which the system's own figures do not show."""
 
 import math
+import os
 import re
+import sys
+from functools import cache
 from pathlib import Path
 
 _MEMBERSHIP, _ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -26,3 +29,12 @@ def cpu_quota() -> int | None:
     quotas += map(list, zip(*version_1, strict=True))
     cores = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
     return min(cores, default=None)
+
+
+def allowed_cores() -> int:
+    """The cores that this process may use, by its affinity mask and a container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _cpu_quota() or sys.maxsize)
+
+
+_cpu_quota = cache(cpu_quota)  # reading its files would slow down every prediction

@@ -5,7 +5,6 @@ from within a worker runs there, and threads never multiply.
 """
 
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -17,22 +16,13 @@ from typing import TypeVar
 
 import torch
 
-from gpubof.runtime.cgroup import cpu_quota
+from gpubof.runtime.cgroup import allowed_cores as allowed_cores
 from gpubof.runtime.timing import Timer
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _OPENMP_SOFT_PAUSE = 1
-
-
-def allowed_cores() -> int:
-    """The cores that this process may use, by its affinity mask and a container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _cpu_quota() or sys.maxsize)
-
-
-_cpu_quota = cache(cpu_quota)  # reading its files would slow down every prediction
 
 
 @contextmanager

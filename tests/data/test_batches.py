@@ -282,6 +282,6 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, membership, 
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(cgroup, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(cgroup, "_ROOT", tmp_path)
-    monkeypatch.setattr(threads, "_cpu_quota", cgroup.cpu_quota)
+    monkeypatch.setattr(cgroup, "_cpu_quota", cgroup.cpu_quota)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(16), raising=False)
     assert threads.allowed_cores() == cores

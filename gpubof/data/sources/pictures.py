@@ -15,6 +15,7 @@ from gpubof.core.errors import UnreadableImage, UserError
 from gpubof.core.records import Images
 from gpubof.data.decoders.read import ENCODED, is_path, read_modes
 from gpubof.data.decoders.reading import Reading, ReadingLike, as_reading
+from gpubof.data.head_start import HeadStart
 from gpubof.data.sources.base import Batch, Handler, Source, fail
 
 Reader = Callable[[Any, Reading, Sequence[str]], list[np.ndarray]]  # as `read_modes`
@@ -57,7 +58,7 @@ class Pictures(Source):
         for index in range(span.start, span.stop):
             item = self.items[index]
             try:
-                decoded[index] = self.read(on_host(item), reading, modes_of(self.colour))
+                decoded[index] = self._decode(on_host(item), reading, modes_of(self.colour))
             except UnreadableImage as error:
                 self.on_unreadable(error if is_path(item) else naming_image(error, index))
                 continue
@@ -68,6 +69,12 @@ class Pictures(Source):
                 decoded, pixels = {}, 0
         if decoded:
             yield _chunk_of(decoded)
+
+    def _decode(self, item: Any, reading: Reading, modes: Sequence[str]) -> list[np.ndarray]:
+        ahead = HeadStart.current
+        if ahead and isinstance(item, str) and (early := ahead.take(item, reading, modes)):
+            return early
+        return self.read(item, reading, modes)
 
 
 def modes_of(colour: bool) -> tuple[str, ...]:
