@@ -1,13 +1,12 @@
 """What `predict` and `encode` share: a saved model, applied to pictures and folders."""
 
 import argparse
-import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from gpubof.cli.given import Given
 from gpubof.cli.trust import add_trust_option, trusted_classes
-from gpubof.core.errors import UnreadableImage
 
 if TYPE_CHECKING:
     from gpubof.channel import Encoded
@@ -34,15 +33,15 @@ class Applying:
 
         trusted = trusted_classes(options.trust)
         self.engine = Engine.load(options.model, options.device, options.backend, trusted)
-        self._tally, self._problems = Tally(), list[UnreadableImage]()
-        self.paths = [path for given in options.paths for path in self._expand(given)]
+        self._tally, self._given = Tally(), Given(options.paths, self.engine.extractor.suffixes)
+        self.paths = self._given.paths
 
     def batches(
         self, compute: Callable[["Inputs"], Iterator["Encoded"]]
     ) -> Iterator[tuple[list[str], "Encoded"]]:
         """The paths of each batch, and what the engine's `scores` or `vectors` makes of them."""
         with self.engine.working():
-            inputs = self.engine.inputs(self.paths, on_unreadable=self._problems.append)
+            inputs = self.engine.inputs(self.paths, on_unreadable=self._given.skip)
             for part in self._tally.count(inputs, compute(inputs)):
                 yield [self.paths[at] for at in part.indices], part
 
@@ -50,17 +49,4 @@ class Applying:
         """Say what went wrong, and give the exit status."""
         if warning := self._tally.warning():
             print(f"gpubof: warning: {warning}", file=sys.stderr)
-        for problem in self._problems:
-            print(f"gpubof: error: {problem}", file=sys.stderr)
-        return 1 if self._problems else 0
-
-    def _expand(self, given: str) -> list[str]:
-        from gpubof.data.sources.listing import list_pictures
-
-        if os.path.isdir(path := os.path.expanduser(given)):
-            found, reason = list_pictures(given, self.engine.extractor.suffixes), "has no pictures"
-        else:
-            found, reason = [given] if os.path.exists(path) else [], "does not exist"
-        if not found:
-            self._problems.append(UnreadableImage(given, reason))
-        return found
+        return self._given.report()
