@@ -18,6 +18,8 @@ def main(arguments: list[str]) -> int:
     overrides, options.paths = {}, []
     for word in options.words:
         found = None if os.path.lexists(os.path.expanduser(word)) else _OVERRIDE.fullmatch(word)
+        if found and word == "task=retrieval":  # which goes without saying
+            continue
         if found:
             overrides[word] = found[1] or found[2]
         else:

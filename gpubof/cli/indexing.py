@@ -162,7 +162,8 @@ def _report(
     }
     done = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n) or "no file has changed"
     print_any_name()
-    print(f"{name} holds {len(index):,} pictures and {index.words:,} words: {done}")
+    pictures = f"{len(index):,} picture{'s' * (len(index) != 1)}"
+    print(f"{name} holds {pictures} and {index.words:,} words: {done}")
     if index.outgrown:
         warn(
             "the collection has outgrown its words, which makes searches slower and less accurate. "

@@ -9,11 +9,15 @@ if TYPE_CHECKING:
     from gpubof.experiment.retrieval import RetrievalJob
     from gpubof.retrieval.index import ImageIndex
 
-SEARCH_KEYS = ("verify", "expand")
-_GROUPS = {**dict.fromkeys(SEARCH_KEYS, "search"), "max_side": "data", "bands": "data"}
+_SEARCH_KEYS = ("verify", "expand")
+_GROUPS = {**dict.fromkeys(_SEARCH_KEYS, "search"), "max_side": "data", "bands": "data"}
+_OTHER_RECIPES = (
+    "A classification recipe needs features=dense_sift beside it here. The recipe for search is "
+    "experiment=retrieval_accurate"
+)
 
 
-def refuse_unused(settings: Settings) -> None:
+def _refuse_unused(settings: Settings) -> None:
     """Those of classification's settings that mean nothing to a search."""
     unused = [f"split.{key}={v}" for key, v in settings["split"].items() if v is not None]
     unused += ["classifier"] * (settings["classifier"] is not None)
@@ -26,20 +30,26 @@ def refuse_unused(settings: Settings) -> None:
         )
     if not isinstance(search := settings.get("search", {}), dict):
         raise BadSetting("search", search, "settings such as search.KEY=VALUE")
-    for key in search.keys() - {*SEARCH_KEYS}:
+    for key in search.keys() - {*_SEARCH_KEYS}:
         raise UserError(
-            f"there is no setting search.{key}. The settings there are: {', '.join(SEARCH_KEYS)}"
+            f"there is no setting search.{key}. The settings there are: {', '.join(_SEARCH_KEYS)}"
         )
 
 
 def build_index(settings: Settings) -> "ImageIndex":
     """The unfitted index that the settings describe."""
-    refuse_unused(settings)
+    _refuse_unused(settings)
 
     from gpubof.retrieval.index import ImageIndex
 
+    try:
+        stages = channel_arguments(settings)
+    except UserError as error:
+        if "unexpected keyword" not in str(error):
+            raise
+        raise UserError(f"{error}. {_OTHER_RECIPES}") from None
     index = ImageIndex(
-        **channel_arguments(settings),
+        **stages,
         **settings.get("search", {}),
         **{name: settings[name] for name in ("device", "backend", "seed", "threads")},
     )

@@ -10,13 +10,14 @@ import numpy as np
 from gpubof.report.classes import relative_path
 from gpubof.report.html import render, thumbnail
 from gpubof.retrieval.collection import Collection
-from gpubof.retrieval.index import ImageIndex
+from gpubof.retrieval.index import ImageIndex, Match
 from gpubof.runtime.files import write_text
 from gpubof.runtime.progress import Progress
 from gpubof.runtime.threads import thread_map
 
 _SIDE, _GAP = 320, 8  # pixels: a picture's square, and the room between two
 _MOST_LINES = 30  # more would hide the pictures
+_NO_MATCH = Match(0, np.eye(3), np.empty((0, 2, 2)), np.array([[3, 4], [3, 4]]))
 
 
 def write_matches(
@@ -29,10 +30,12 @@ def write_matches(
 ) -> None:
     """`answers` has each query's path, with the scores of its results by id, the best first."""
     numbers: dict[str, int] = {}  # each picture is stored once, however often it is shown
-    queries = []
+    queries, has_points = [], index.contents_.coder.geometric is not None
     with progress("matching", len(answers), "queries") as advance:
         for query, ranked in answers:
-            results, matches = [], index.match(query, [*ranked]) if ranked else []
+            results, matches = [], [_NO_MATCH] * len(ranked)
+            if ranked and has_points:
+                matches = index.match(query, [*ranked])
             for (id_, score), match in zip(ranked.items(), matches, strict=True):
                 files = query, collection.path(collection.pictures[id_])
                 results.append(
@@ -41,14 +44,15 @@ def write_matches(
                         "score": score,
                         "inliers": match.inliers,
                         "pictures": [numbers.setdefault(file, len(numbers)) for file in files],
-                        **_drawing(np.asarray(match.sizes), np.asarray(match.points)),
+                        **_drawing(match.sizes, match.points),
                     }
                 )
             queries.append({"name": relative_path(query), "results": results})
             advance(1)
     reading = replace(index.engine().reading, max_side=_SIDE)
     sources = thread_map(lambda file: file and thumbnail(file, reading), [*numbers])
-    text = render("matches.html", title=title, queries=queries, sources=sources, most=_MOST_LINES)
+    values = {"queries": queries, "sources": sources, "has_points": has_points}
+    text = render("matches.html", title=title, most=_MOST_LINES, **values)
     page.parent.mkdir(parents=True, exist_ok=True)
     write_text(page, text)
 

@@ -32,6 +32,7 @@ _MOST_CLASSES = 300  # in a plot; more could not be read
 _MOST_BARS = 200
 _MOST_LEGEND_ROWS = 24
 _MOST_TICKS = 10
+_STAGE_COLOURS = (*COLOURS, "#882255", "#999933")  # enough for the stages of both tasks
 
 
 def accuracy_against_time(sweep: Sweep) -> Figure:
@@ -161,7 +162,7 @@ def stage_times(sweep: Sweep) -> Figure:
     times["other"] = (totals - sum(times.values())).clip(min=0)
     left = np.zeros(len(rows))
     for at, (stage, seconds) in enumerate(times.items()):
-        colour = "#bbbbbb" if stage == "other" else COLOURS[at % len(COLOURS)]
+        colour = "#bbbbbb" if stage == "other" else _STAGE_COLOURS[at % len(_STAGE_COLOURS)]
         _bars(axes, left, left + seconds, 0.72, color=colour, label=shorten(stage, 16))
         left = left + seconds
     notes = [f"{row.mean('total'):.2f}" + " (partly cached)" * bool(row.cached) for row in rows]

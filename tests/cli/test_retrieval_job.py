@@ -59,7 +59,8 @@ def test_the_figures_are_scikit_learns_for_pythons_default_index(scenes, tmp_pat
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "key", ["split.train=3", "classifier=chi2_svm", "mirror=true", "+search.depth=2"]
+    "key",
+    ["split.train=3", "classifier=chi2_svm", "mirror=true", "+search.depth=2", "experiment=fast"],
 )
 def test_keys_that_mean_nothing_are_refused(tmp_path, key):
     assert key.strip("+").partition("=")[0] in refusal(tmp_path, "task=retrieval", key)

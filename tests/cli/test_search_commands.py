@@ -128,6 +128,26 @@ def test_odd_names_stay_text_on_the_page_and_out_of_the_pairs(home):
 
 
 @pytest.mark.slow
+def test_an_index_of_vectors_has_a_page_without_points(home):
+    done("index", "photos", "-o", "vlad", "task=retrieval", "encoding=vlad", "vocabulary.size=8")
+    done("search", "vlad", "query.png", "-o", "found.html")
+    page = Path("found.html").read_text()
+    assert (page.count("<use "), "matched points" in page) == (16, False)
+
+
+@pytest.mark.slow
+def test_duplicates_are_grouped_but_a_link_or_a_repeated_name_is_no_copy(home):
+    shutil.rmtree("photos")
+    write_scenes(home / "photos", scenes=5, views=1)
+    view(1, 0).crop((10, 10, 120, 120)).save("photos/=cropped.jpg", quality=90)
+    os.symlink("scene3/0.png", "photos/z_link.png")
+    Path("photos/bad.png").write_text("no picture")
+    outcome = done("duplicates", "photos", "photos/scene4")
+    assert outcome.stdout == "group,path\n1,photos/=cropped.jpg\n1,photos/scene1/0.png\n"
+    assert re.search("gpubof: warning: .*bad.png", outcome.stderr)
+
+
+@pytest.mark.slow
 def test_settings_are_kept_and_change_only_with_a_rebuild(home):
     update = "index", "photos", "-o", "index"
     done(*update, "seed=0", "features.max_points=2000", "search.verify=7", "device=cpu")
