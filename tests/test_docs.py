@@ -16,7 +16,8 @@ from gpubof.cli.settings import build_job, compose
 PAGES = {
     path.name: path for path in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 }
-RUN_IN_FULL = ("own-stages.md", "your-own-pictures.md")  # their Python needs their commands
+# The Python of these pages needs their commands.
+RUN_IN_FULL = ("own-stages.md", "search.md", "your-own-pictures.md")
 _FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -75,7 +76,10 @@ def test_commands_are_valid(page, monkeypatch):
                 import_module(f"gpubof.cli.{arguments[0]}").main(arguments[1:])
         else:
             assert {word for word in arguments if "=" not in word} <= {"-m", "--help"}, arguments
-        if "my_rules" not in " ".join(arguments):  # those are run in full below
+        if arguments[0] == "index":  # whose encoder exists only once its page has been run
+            typed = [word for word in arguments if "=" in word and "encoder=" not in word]
+            build_job(compose(["task=retrieval", *typed]))
+        elif "my_rules" not in " ".join(arguments):  # those are run in full below
             for overrides in jobs_of(arguments):
                 build_job(compose(overrides))
 
