@@ -15,7 +15,7 @@ from gpubof.ops.projection import project
 from gpubof.ops.projection.reference import CENTRE
 
 _RIDGE = 0.01  # of the largest variance, so that whitening does not blow up noise
-_LARGEST_AXIS_ENTRY = 255  # whole numbers up to this keep 8-bit products exact in float32
+_LARGEST_AXIS_ENTRY = 127  # for 8-bit products. Older models have up to 255, which is exact too
 _LEAST_RADIUS = 0.5  # a pixel's own
 _FEWEST_8_BIT_AXES = 16  # with fewer, rounding would merge different points
 

@@ -64,3 +64,16 @@ def test_real_axes_of_an_older_model_are_not_rounded(backend):
     expected = (values - 127.3) @ axes.numpy().T
     expected *= 127 / np.linalg.norm(expected, axis=1, keepdims=True)
     np.testing.assert_allclose(points, expected + 128, atol=0.51)
+
+
+@pytest.mark.parametrize("largest", [127, 255], ids=["8-bit axes", "an older model's axes"])
+@pytest.mark.parametrize(("count", "width", "kept"), [(1, 1, 1), (9, 131, 17), (43, 384, 80)])
+def test_the_fused_projection_gives_the_references_bytes(largest, count, width, kept):
+    generator = torch.Generator().manual_seed(count)
+    values, mean = torch.randint(256, (count + 1, width), generator=generator).split(count)[:2]
+    axes = torch.randint(-largest, largest + 1, (kept, width), generator=generator).float()
+    appended = torch.rand((count, 3), generator=generator) * 200 - 100
+    points = torch.zeros((2, count, kept + 3), dtype=torch.uint8)
+    for backend, result in (("library", points[1]), ("fused", points[0])):
+        project(values.byte(), mean[0].float(), axes, 50.0, 127.0, appended, result, backend)
+    assert torch.equal(*points)

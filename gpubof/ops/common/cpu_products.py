@@ -1,9 +1,10 @@
 """Exact products of whole-numbered vectors, with one vector in each of the 16 lanes.
 
-A "pack" is the 32 bits of a lane. Where the processor has VNNI, it holds four bytes, unsigned in
-the lanes and signed in the table that they are multiplied with. Otherwise it holds two int16. The
-table's dtype says which. A "group" is 16 vectors, stored as their first packs, then their second
-packs, and so on. A table has a vector in each row, and `depth` counts the packs of a vector.
+A "pack" is the 32 bits of a lane. Where the processor has VNNI, it holds four bytes, and
+otherwise two int16. A "group" is 16 vectors, stored as their first packs, then their second packs,
+and so on. It is multiplied with a table, which has a vector in each row and whose dtype says what
+a pack holds. An int8 table meets unsigned bytes, and a uint8 table meets signed ones. `depth`
+counts the packs of a vector.
 """
 
 from collections.abc import Iterator
@@ -126,6 +127,7 @@ def paired_products(builder: Any, result: Any, x: Any, y: Any) -> Any:
 def _add_products(builder: Any, dtype: Any, sums: Any, x: Any, y: Any) -> Any:
     if dtype == types.int16:
         return builder.add(sums, paired_products(builder, _PACKS, x, y))
+    x, y = (y, x) if dtype == types.uint8 else (x, y)
     if not has_byte_product():
         halves = builder.add(
             builder.bitcast(sums, _SHORTS), paired_products(builder, _SHORTS, x, y)
@@ -230,3 +232,19 @@ def own_terms(_: Any, groups: Any, start: Any, table: Any, depth: Any) -> Any:
         return builder.add(*map(builder.load, totals))
 
     return _INTEGERS(groups, types.int64, table, types.int64), generate
+
+
+@intrinsic
+def sum_of_squares(_: Any, array: Any, start: Any, count: Any) -> Any:
+    """The exact int64 sum of the squares of `count` int32, which is a multiple of 16."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, longs = _pointer(context, builder, array, *args[:2]), ir.VectorType(args[2].type, 8)
+        total, half = cgutils.alloca_once_value(builder, longs(None)), longs([32] * 8)
+        with rolled_loop(builder, builder.udiv(args[2], args[2].type(LANES))) as index:
+            pairs = builder.bitcast(_load_packs(builder, values, index), longs)
+            for x in (builder.ashr(v, half) for v in (pairs, builder.shl(pairs, half))):
+                builder.store(builder.add(builder.load(total), builder.mul(x, x)), total)
+        return call(builder, "llvm.vector.reduce.add.v8i64", args[2].type, builder.load(total))
+
+    return types.int64(array, types.int64, types.int64), generate
