@@ -31,7 +31,7 @@ def commands(page):
     shell = [body for kind, body in _FENCE.findall(text) if kind != "python"]
     lines = "".join(shell).splitlines() + re.findall(r"`([^`]+)`", _FENCE.sub("", text))
     calls = [re.search(r"(?:^|/|-m )gpubof (.*)", line, re.DOTALL) for line in lines]
-    found = [shlex.split(call[1], comments=True) for call in calls if call]
+    found = [shlex.split(call[1].partition(" > ")[0], comments=True) for call in calls if call]
     # The text also names commands by their first words, as in `gpubof show`.
     return [c for c in found if c and not (c[-1] in SUBCOMMANDS or c[-1].endswith("="))]
 
