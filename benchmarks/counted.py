@@ -28,8 +28,10 @@ from support import command
 
 import gpubof
 from gpubof import BagOfFeatures, Batches, Context, DenseSIFT, Features, Images
+from gpubof.classify.channels import joint_kind
 from gpubof.cli.settings import build_model, compose
 from gpubof.core.stage import clone
+from gpubof.vectors import parts_of
 
 _WARM_UP = 4  # images
 
@@ -97,10 +99,10 @@ def estimate_job(split: Split, settings: Sequence[str], batch: int) -> dict[str,
             model = gpubof.load(Path(scratch, "model.safetensors"), device="cpu")
             if vectors is None:  # small pictures give vectors of the same length much sooner
                 vectors = model.set_params(max_side=100).encode(split.train).cuda()
+            parts, names = parts_of(model.channels_), [*map(label_of, split.train)]
+            problem = vectors.shape[1], vectors.device, Context("fused"), joint_kind(parts), parts
             with counting() as classifier:
-                clone(model.classifier).fit(
-                    vectors, [*map(label_of, split.train)], Context("fused"), model.encoding_.kind
-                )
+                clone(model.classifier).fit_batches([vectors], names, *problem)
             counts.add(classifier)
         estimates[backend] = counts
     return estimates

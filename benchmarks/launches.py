@@ -21,12 +21,21 @@ from gpubof.runtime.threads import allowed_cores
 
 BACKENDS = ("fused", "library")
 FEW, MANY, MOST_GROWTH = 4, 256, 3  # images in two batches, and the ratio of their launches
-RECIPES = {"accurate": ["experiment=accurate"], "fast": ["experiment=fast"], "default": []}
+_CHANNELS = ["features=[dense_sift,local_colour]", "encoding=vlad"]
+RECIPES = {
+    "two channels, mirrored": [*_CHANNELS, "mirror=true"],
+    "two channels": _CHANNELS,
+    "accurate": ["experiment=accurate"],
+    "fast": ["experiment=fast"],
+    "default": [],
+}
 BUDGETS = {
     ("default", "fused"): {"launches": 5_000, "syncs": 500},
     ("default", "library"): {"launches": 40_000},
     ("fast", "fused"): {"launches": 20_000},
     ("accurate", "fused"): {"launches": 20_000},
+    ("two channels", "fused"): {"launches": 20_000},
+    ("two channels, mirrored", "fused"): {"launches": 20_000},
 }
 # Settings that take a stage down another path than its defaults do.
 VARIANTS = {

@@ -35,7 +35,8 @@ def main(arguments: list[str]) -> int:
         if paths:
             _write_archive(output, paths, rows, length)
             print_any_name()
-            print(f"{len(paths):,} vectors of {length:,} entries: wrote {output}")
+            lengths = " + ".join(f"{one.vector_length:,}" for one in job.engine.channels_)
+            print(f"{len(paths):,} vectors of {lengths} entries: wrote {output}")
     return job.report()
 
 

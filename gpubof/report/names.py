@@ -105,11 +105,11 @@ def _follows(settings: Settings, name: str) -> bool:
 
 @cache
 def _recipes() -> dict[str, _Recipe]:
-    """The defaults, and the shipped experiments that are one job and not a table of rows."""
+    """The defaults, and the shipped experiments that are one job with one channel."""
 
     files: dict[str, dict[str, Any]] = {DEFAULT: {}}
     for path in sorted(CONFIG_FOLDER.glob("experiment/*.yaml")):
-        if not re.search("^rows:", path.read_text("utf-8"), re.MULTILINE):
+        if not re.search("^(rows|channels):", path.read_text("utf-8"), re.MULTILINE):
             files[path.stem] = shipped_option("experiment", path.stem)
     usual, recipes = {group: shipped_option(group) for group in STAGE_GROUPS}, {}
     for name, file in files.items():
