@@ -191,6 +191,19 @@ def test_a_channel_may_shrink_the_pictures_further():
         assert torch.equal(found.grey(at), found.rgb(at)[..., 0])
 
 
+@pytest.mark.slow
+def test_a_network_sees_larger_pictures_than_the_sift_beside_it(few, tmp_path):
+    from networks import save_tiny_network
+
+    network = Channel(gpubof.CNN(save_tiny_network(tmp_path), side=64), vocabulary=words(4))
+    sift = Channel(vocabulary=words(4), max_side=64)
+    BagOfFeatures(channels=[network, sift], mirror=True).fit(*few).save(tmp_path / "model")
+    own, small = np.split(gpubof.load(tmp_path / "model").transform(few[0]), 2, axis=1)
+    np.testing.assert_array_equal(own, alone(network, mirror=True).fit_transform(few[0]))
+    read_small = alone(sift, mirror=True, max_side=64).fit_transform(few[0])
+    np.testing.assert_array_equal(small[:, :4].sum(1), read_small[:, :4].sum(1))
+
+
 def test_channels_are_saved_and_lent(model, few, tmp_path):
     model.save(path := tmp_path / "model")
     expected, loaded = model.decision_function(few[0]), gpubof.load(path)

@@ -57,7 +57,7 @@ def given_channels(config: DictConfig, choices: Choices) -> Values | None:
     if "features" in choices.typed:
         return None
     channels = _by_name(_plain(config.get("channels")))
-    for stage in CHANNEL_STAGES & choices.typed.keys():
+    for stage in choices.typed.keys() & CHANNEL_STAGES:
         for channel in (channels or {}).values():
             if channel.get(stage) is not None:
                 channel[stage] = _swapped(stage, channel[stage], choices.typed[stage], choices)
