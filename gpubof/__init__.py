@@ -9,6 +9,7 @@ __version__ = "0.3.0"
 _EXPORTS = {
     "estimator": ["BagOfFeatures", "load"],
     "channel": ["Channel"],
+    "tuning.tuner": ["Tuner"],
     "explanation": ["Explanation", "explain"],
     "retrieval.index": ["ImageIndex"],
     "retrieval.duplicates": ["DuplicatePair", "Duplicates", "find_duplicates"],

@@ -56,6 +56,8 @@ def refuse_what_the_encoder_decides(engine: "Engine") -> None:
             given.append(name)
     if engine.mirror and not engine.origin.mirror_:
         given.append("mirror")
+    if engine.tuner is not None:
+        given.append("tuner")
     if given:
         raise UserError(
             f"{' and '.join(given)} cannot be set beside an encoder, which decides everything "

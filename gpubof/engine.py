@@ -23,7 +23,7 @@ from gpubof.classify.base import Classifier
 from gpubof.classify.channels import joint_kind
 from gpubof.classify.labels import encode_labels
 from gpubof.classify.svm import SVM
-from gpubof.combining import check_channels, check_ready_made, has_pixels
+from gpubof.combining import can_mirror, check_channels, check_ready_made, has_pixels
 from gpubof.core import checks
 from gpubof.core.errors import BadSetting, UserError
 from gpubof.core.learnt import check_fitted
@@ -41,6 +41,7 @@ from gpubof.runtime.devices import resolve_device
 from gpubof.runtime.files import replacing
 from gpubof.runtime.ranks import Ranks
 from gpubof.runtime.threads import allowed_cores, using_threads
+from gpubof.tuning.tuner import Start, Tuner, tune
 from gpubof.vectors import NO_CACHE, NoCache, fit_channels, parts_of, vectors_of, views_of
 
 
@@ -60,6 +61,7 @@ class Engine(Stage):
     frozen = ("encoder",)
 
     channels_: list[Channel]
+    choices_: dict[str, Any] | None  # what a tuner chose
     encoder_: Any  # the engine that `channels_` were taken from, or None if they were learnt
     classifier_: Classifier | None  # None after fitting without labels
     mirror_: bool
@@ -77,6 +79,7 @@ class Engine(Stage):
         bands: Sequence[int] | None = None,
         encoder: Any = None,
         mirror: bool = False,
+        tuner: Tuner | None = None,
     ) -> None:
         self.channels = channels
         self.classifier = classifier
@@ -88,6 +91,7 @@ class Engine(Stage):
         self.bands = bands
         self.encoder = encoder
         self.mirror = mirror
+        self.tuner = tuner
 
     @property
     def origin(self) -> "Engine":
@@ -153,6 +157,8 @@ class Engine(Stage):
         check_channels(self.channels, self.mirror, self.reading.max_side)
         if not isinstance(self.given_classifier, Classifier):
             raise BadSetting("classifier", self.classifier, "an instance of gpubof.Classifier")
+        if not isinstance(self.tuner, Tuner | None):
+            raise BadSetting("tuner", self.tuner, "an instance of gpubof.Tuner, or None")
         checks.choice("backend", self.backend, BACKENDS)
         checks.seed("seed", self.seed)
         checks.integer("threads", self.threads, 1, 4096, optional=True)
@@ -218,14 +224,20 @@ class Engine(Stage):
             if context.ranks.count == 1:  # a refusal on one rank would leave the others waiting
                 self.check_problem(len(batches))
         training = replace(inputs, batches=batches)
+        classifier, vectors = self.given_classifier, None
         self.classifier_ = None
-        if origin is self:
-            self._fit_channels(training, cache)
-        else:
+        if origin is not self:
             borrow(self, origin)
+        elif self.tuner is None or labels is None:
+            channels = [clone(one) for one in self.channels if one.weight]
+            self._adopt(self._fit_channels(channels, training, cache), self.mirror)
+        else:
+            tuned = tune(self.tuner, self._start(training, cache), training, cache)
+            self._adopt(tuned.channels, tuned.mirror)
+            classifier, vectors, self.choices_ = tuned.classifier, tuned.vectors, tuned.choices
         if labels is not None:
-            parts = tally.count(training, self.vectors(training, cache))
-            self._fit_classifier(self.given_classifier, parts, labels, training, cache)
+            parts = tally.count(training, vectors or self.vectors(training, cache))
+            self._fit_classifier(classifier, parts, labels, training, cache)
         return tally
 
     def vectors(self, inputs: Inputs, cache: NoCache = NO_CACHE) -> Iterator[Encoded]:
@@ -269,11 +281,31 @@ class Engine(Stage):
             ) from None
         return engine
 
-    def _fit_channels(self, training: Inputs, cache: NoCache) -> None:
-        self.channels_ = [clone(one) for one in self.channels if one.weight]
-        self.mirror_, self.reading_rule_ = bool(self.mirror), self.reading.rule
-        fitted = fit_channels(self.channels_, training, cache)
-        self.channels_ = self._from_leader(fitted, training.batches.context.ranks)
+    def _fit_channels(
+        self, channels: list[Channel], training: Inputs, cache: NoCache
+    ) -> list[Channel]:
+        fitted = fit_channels(channels, training, cache)
+        return self._from_leader(fitted, training.batches.context.ranks)
+
+    def _adopt(self, channels: list[Channel], mirror: bool) -> None:
+        self.reading_rule_ = self.reading.rule
+        self.channels_, self.mirror_ = channels, bool(mirror)
+
+    def _start(self, training: Inputs, cache: NoCache) -> Start:
+        """This engine, as a tuner sees it."""
+
+        def inputs(images: Any) -> Inputs:
+            some = self.inputs(images, training.batches.context, training.on_unreadable)
+            return replace(some, batches=replace(some.batches, retain=True))
+
+        return Start(
+            self.channels,
+            bool(self.mirror),
+            self.given_classifier,
+            can_mirror(self.used_channels) and has_pixels(training.batches.source),
+            lambda channel: self._fit_channels([channel], training, cache)[0],
+            inputs,
+        )
 
     def _fit_classifier(
         self,

@@ -25,6 +25,7 @@ from gpubof.runtime.context import Context
 from gpubof.runtime.devices import gather, resolve_device
 from gpubof.runtime.progress import no_progress, progress_bar
 from gpubof.selection.base import Selection
+from gpubof.tuning.tuner import Tuner
 from gpubof.vectors import NoCache
 from gpubof.vocabulary.kmeans import Vocabulary
 
@@ -77,6 +78,9 @@ class BagOfFeatures(FramedOutput, Stage):
         those four arguments. An image's vector is the channels' vectors end to end.
     mirror : bool, default False
         Whether an image's vector is summed with that of its left-to-right mirror image.
+    tuner : Tuner, optional
+        Makes `fit` choose the channels' weights and positions, `mirror` and C by cross-validation
+        on the training images. It does nothing in a fit without labels.
 
     Attributes
     ----------
@@ -86,6 +90,9 @@ class BagOfFeatures(FramedOutput, Stage):
         The fitted channels that are in use. If there are several, each has the first four stages.
     mirror_ : bool
         Whether the fitted model adds the mirror image's vector.
+    choices_ : dict
+        With a `tuner`: the chosen `weights` of all the given channels, the factor of their
+        `positions`, `mirror` and `C`; the number of `images` that decided; and the `steps` taken.
     classes_ : ndarray of shape (classes,)
         The sorted labels.
 
@@ -107,6 +114,7 @@ class BagOfFeatures(FramedOutput, Stage):
     frozen = ("encoder",)
 
     channels_: list[Channel]
+    choices_: dict[str, Any]
     classifier_: Classifier
     encoder_: Engine
     mirror_: bool
@@ -130,6 +138,7 @@ class BagOfFeatures(FramedOutput, Stage):
         verbose: bool = False,
         channels: Sequence[Channel] | None = None,
         mirror: bool = False,
+        tuner: Tuner | None = None,
     ) -> None:
         self.features = features
         self.selection = selection
@@ -147,6 +156,7 @@ class BagOfFeatures(FramedOutput, Stage):
         self.verbose = verbose
         self.channels = channels
         self.mirror = mirror
+        self.tuner = tuner
 
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Learn every stage. A fit that fails leaves the model as it was.

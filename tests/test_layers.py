@@ -15,7 +15,7 @@ LAYERS = [
     "data",
     "features saliency selection vocabulary encoding classify",
     "channel",
-    "combining inputs vectors borrowing engine",
+    "combining inputs vectors tuning borrowing engine",
     "cache",
     "frames estimator",
     "retrieval",

@@ -13,7 +13,7 @@ from gpubof.ops.smo import TOLERANCE, optimise_dual
 from gpubof.runtime.threads import thread_map
 
 _WORK_PER_CALL = 1 << 26  # steps × points; Ctrl-C is noticed only between a kernel's calls
-_ROUGH_TOLERANCE = 0.05  # of a margin of 1, which is close enough for a temperature
+ROUGH_TOLERANCE = 0.05  # of a margin of 1, which is close enough for a temperature
 
 
 class BinarySVM:
@@ -84,7 +84,7 @@ class DualSolver:
         """Out-of-fold scores. Where no point can be spared, those of the `trained` SVMs serve."""
         if not (folds := calibration_folds(self._targets, seed)):
             return HeldOut(points := np.arange(len(self._gram)), _scores(trained, points))
-        machines = [self._machines(points, _ROUGH_TOLERANCE) for points in folds]
+        machines = [self._machines(points, ROUGH_TOLERANCE) for points in folds]
         self._solve([svm for svms in machines for svm in svms], C)
         return HeldOut(np.concatenate(folds), np.concatenate([*map(_scores, machines, folds)]))
 

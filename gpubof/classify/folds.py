@@ -11,7 +11,7 @@ def folds_of(targets: np.ndarray, seed: int, count: int = FOLDS) -> np.ndarray:
 
     No fold takes all the images that have a label, or all that lack it.
     """
-    strata = targets if targets.ndim == 1 else _rarest_labels(targets)
+    strata = targets if targets.ndim == 1 else rarest_labels(targets)
     order = np.lexsort((np.random.default_rng(seed).random(len(strata)), strata))
     folds = np.empty_like(strata)
     folds[order] = np.arange(len(strata)) % count
@@ -37,7 +37,7 @@ def calibration_folds(
     return [points for fold in used if len(points := np.flatnonzero(folds == fold))]
 
 
-def _rarest_labels(matrix: np.ndarray) -> np.ndarray:
+def rarest_labels(matrix: np.ndarray) -> np.ndarray:
     """The rank by rarity of each image's rarest label. Images without any come last."""
     by_rarity = matrix[:, np.argsort(matrix.sum(0), kind="stable")]
     return np.where(matrix.any(1), by_rarity.argmax(1), matrix.shape[1])

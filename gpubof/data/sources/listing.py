@@ -81,6 +81,18 @@ def listing_of(
     return Listing(items)
 
 
+def subset_of(images: Any, indices: Sequence[int]) -> Any:
+    """Some of a listing's images, without reading them."""
+    if isinstance(images, Features):
+        return subset_of(images.split(), indices)
+    if isinstance(images, Images):
+        colours = None if images.colour is None else [*map(images.rgb, indices)]
+        return Images.of([*map(images.grey, indices)], colours)
+    if isinstance(images, Indexed):
+        return Indexed(images, indices)
+    return [images[at] for at in indices]
+
+
 def _folder_listing(folder: Any, suffixes: frozenset[str], labelled: str | None) -> Listing:
     root = Path(folder).expanduser()
     if not (labelled and Folder(str(root), suffixes).subfolders()):
