@@ -33,13 +33,18 @@ def check_channels(channels: Any, mirror: Any, max_side: int | None) -> None:
                 "model. To read descriptors from files beside the pictures, use Sidecar() or "
                 "features=[dense_sift,sidecar]"
             )
-    if mirror and any(isinstance(one, Precomputed) for one in extractors):
+    if mirror and not can_mirror(used):
         raise UserError(NO_PIXELS_TO_MIRROR)
     if max_side and (largest := max(one.max_side or 0 for one in used)) > max_side:
         raise UserError(
             f"a channel has max_side={largest}, but the model reads pictures at {max_side}. Give "
             "the model the largest max_side, and the other channels their smaller ones"
         )
+
+
+def can_mirror(channels: Sequence[Channel]) -> bool:
+    """Whether every extractor describes pixels, which can be flipped."""
+    return not any(isinstance(one.current("features"), Precomputed) for one in channels)
 
 
 def has_pixels(source: Source) -> bool:
