@@ -112,7 +112,10 @@ def tune(tuner: Tuner, start: Start, training: Inputs, cache: NoCache) -> Tuned:
     assert targets is not None
     if sampled := len(targets) > tuner.images:
         chosen = sample_of(targets, int(tuner.images), seed)
-        training, targets = start.inputs(subset_of(training.images, chosen.tolist())), targets[chosen]
+        training, targets = (
+            start.inputs(subset_of(training.images, chosen.tolist())),
+            targets[chosen],
+        )
     balanced = getattr(start.classifier, "class_weight", None) == "balanced"
     validation = Validation(targets, int(tuner.folds), seed, balanced)
     search = _Search(start, Trials(training, cache, validation))

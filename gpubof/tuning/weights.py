@@ -25,7 +25,9 @@ def search_weights(
         before = weights
         for channel in range(len(given)):
             for factor in (2, 0.5):
-                while 1 / _MOST_FACTOR <= weights[channel] * factor / given[channel] <= _MOST_FACTOR:
+                while (
+                    1 / _MOST_FACTOR <= weights[channel] * factor / given[channel] <= _MOST_FACTOR
+                ):
                     trial = _with(weights, channel, weights[channel] * factor)
                     if not outcome_of(trial).beats(outcome_of(weights)):
                         break
