@@ -1,17 +1,21 @@
 """Dense SIFT, at one scale or several."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from gpubof.core import checks
+from gpubof.core.records import Features, Images
 from gpubof.features.dense import DenseExtractor
 from gpubof.ops.colour_planes.spaces import COLOURS
 from gpubof.ops.common.grids import DensePoints
 from gpubof.ops.plane_join import join_planes
 from gpubof.ops.sift import describe_batch
 from gpubof.ops.sift.grid import WIDTH, Grid
+from gpubof.ops.sift_invariance import INVARIANCES, make_invariant
+from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 
 
 class DenseSIFT(DenseExtractor):
@@ -39,6 +43,10 @@ class DenseSIFT(DenseExtractor):
         `chroma` has the planes (R − G)/2 and (R + G − 2B)/4, and so 256 entries. `opponent` adds
         (R + G + B)/3, and has 384, as `rgb` does. The planes of `rgb` count equally, and the others
         by their contrast. The whole has unit length, unless the patch is almost flat in all planes.
+    invariance : {"polarity", "rotation"}, optional
+        `polarity` joins opposite angles, so that dark on light is described as light on dark is,
+        and halves the entries. `rotation` turns and reflects each descriptor into a standard pose,
+        so that quarter turns and mirror images of a patch are described alike.
 
     References
     ----------
@@ -66,6 +74,7 @@ class DenseSIFT(DenseExtractor):
         root: bool = True,
         scales: Sequence[float] = (1.0,),
         colour: str | None = None,
+        invariance: str | None = None,
     ) -> None:
         self.step = step
         self.cell = cell
@@ -73,6 +82,19 @@ class DenseSIFT(DenseExtractor):
         self.root = root
         self.scales = scales
         self.colour = colour
+        self.invariance = invariance
+
+    def check(self) -> None:
+        super().check()
+        checks.choice("invariance", self.invariance, (None, *INVARIANCES))
+
+    def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
+        self.check()
+        features = super().extract(images, context)
+        if self.invariance is None:
+            return features
+        descriptors = make_invariant(features.descriptors, self.invariance, context.backend)
+        return replace(features, descriptors=descriptors)
 
     def _grid(self) -> Grid:
         return Grid(self.step, self.cell, self.overlap, self.root)

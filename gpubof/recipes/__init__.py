@@ -4,5 +4,6 @@
 
 from gpubof.recipes.cnn import cnn
 from gpubof.recipes.sift import accurate, fast
+from gpubof.recipes.several import tuned
 
-__all__ = ["accurate", "cnn", "fast"]
+__all__ = ["accurate", "cnn", "fast", "tuned"]

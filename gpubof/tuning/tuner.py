@@ -2,8 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import cache
 from typing import Any, NamedTuple
 
 from gpubof.channel import Channel, Encoded, NothingToDescribe
@@ -145,6 +143,7 @@ class _Search:
         self._positions, self._mirror = 1.0, start.mirror
         self._fitted: dict[int, Channel] = {}
         self._encodings: dict[int, Encoding] = {}
+        self._outcomes: dict[Weights, Outcome] = {}
         self._steps: list[dict[str, Any]] = []
         svm: Any = start.classifier
         self.has_cost = isinstance(svm, SVM) and svm.kernel == "linear" and svm.C != "auto"
@@ -182,15 +181,13 @@ class _Search:
     def encode_the_rest(self) -> None:
         for at in sorted(self._fitted.keys() - self._encodings.keys()):
             self._encodings[at] = self._trials.encode(self._fitted[at], self._mirror)
-        self._sum_outcome = cache(lambda weights: self._sum_outcomes(weights, [self._cost]))
         if len(self._encodings) > 1:
-            self._best = self._outcome_of(tuple(self._weights.values()))
-            self._note("all channels", self._best)
+            self._note("all channels", self._outcome_of(tuple(self._weights.values())))
 
     def choose_weights(self) -> None:
-        for weights, self._best in search_weights(tuple(self._weights.values()), self._outcome_of):
+        for weights, outcome in search_weights(tuple(self._weights.values()), self._outcome_of):
             self._weights = dict(zip(self._weights, weights, strict=True))
-            self._note(f"weights {', '.join(f'{w:g}' for w in self._all_weights())}", self._best)
+            self._note(f"weights {', '.join(f'{w:g}' for w in self._all_weights())}", outcome)
 
     def choose_cost(self) -> None:
         weights = tuple(self._weights.values())
@@ -227,10 +224,12 @@ class _Search:
 
     def _fit(self, at: int) -> None:
         """Fit a channel, or leave it out if it needs colour and the pictures are grey."""
-        with suppress(NothingToDescribe) if len(self._weights) > 1 else suppress():
+        try:
             self._fitted[at] = self._start.fit(self._unfitted(at, self._positions))
-            return
-        del self._weights[at]
+        except NothingToDescribe:
+            del self._weights[at]
+            if not self._weights:
+                raise
 
     def _try(self, change: str, encoding: Encoding) -> bool:
         """Score another encoding by the first channel, and keep it if it is clearly better."""
@@ -245,7 +244,9 @@ class _Search:
         return self._trials.score([encoding], [1.0], [self._cost])[self._cost]
 
     def _outcome_of(self, weights: Weights) -> Outcome:
-        return self._sum_outcome(weights)[self._cost]
+        if weights not in self._outcomes:
+            self._outcomes[weights] = self._sum_outcomes(weights, [self._cost])[self._cost]
+        return self._outcomes[weights]
 
     def _sum_outcomes(self, weights: Weights, costs: Sequence[float]) -> dict[float, Outcome]:
         return self._trials.score([self._encodings[at] for at in self._weights], weights, costs)
