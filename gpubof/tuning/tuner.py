@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gpubof.channel import Channel, Encoded, NothingToDescribe
+from gpubof.channel import Channel, Encoded
 from gpubof.classify.base import Classifier
 from gpubof.classify.costs import COSTS, USUAL_COST
 from gpubof.classify.svm import MOST_DUAL, SVM
@@ -140,6 +140,7 @@ class _Search:
     def __init__(self, start: Start, trials: Trials) -> None:
         self._start, self._trials = start, trials
         self._weights = {at: float(c.weight) for at, c in enumerate(start.channels) if c.weight}
+        self._first = min(self._weights)
         self._positions, self._mirror = 1.0, start.mirror
         self._fitted: dict[int, Channel] = {}
         self._encodings: dict[int, Encoding] = {}
@@ -150,12 +151,10 @@ class _Search:
         self._cost = float(svm.C) if self.has_cost else USUAL_COST
 
     def begin(self) -> None:
-        """Score the first channel that has anything to describe, as it was given."""
-        while not self._fitted:
-            self._fit(first := next(iter(self._weights)))
-        self._first = first
-        self._encodings[first] = self._trials.encode(self._fitted[first], self._mirror)
-        self._best = self._score(self._encodings[first])
+        """Score the first channel as it was given."""
+        self._fitted[self._first] = channel = self._start.fit(self._unfitted(self._first, 1))
+        self._encodings[self._first] = self._trials.encode(channel, self._mirror)
+        self._best = self._score(self._encodings[self._first])
         self._note("the first channel alone", self._best)
 
     def choose_positions(self) -> None:
@@ -176,7 +175,7 @@ class _Search:
 
     def fit_the_rest(self) -> None:
         for at in sorted(self._weights.keys() - self._fitted.keys()):
-            self._fit(at)
+            self._fitted[at] = self._start.fit(self._unfitted(at, self._positions))
 
     def encode_the_rest(self) -> None:
         for at in sorted(self._fitted.keys() - self._encodings.keys()):
@@ -221,15 +220,6 @@ class _Search:
         if factor != 1 and (positions := getattr(channel.stage("encoding"), "positions", 0)):
             channel.set_params(encoding__positions=positions * factor)
         return channel
-
-    def _fit(self, at: int) -> None:
-        """Fit a channel, or leave it out if it needs colour and the pictures are grey."""
-        try:
-            self._fitted[at] = self._start.fit(self._unfitted(at, self._positions))
-        except NothingToDescribe:
-            del self._weights[at]
-            if not self._weights:
-                raise
 
     def _try(self, change: str, encoding: Encoding) -> bool:
         """Score another encoding by the first channel, and keep it if it is clearly better."""
