@@ -5,6 +5,7 @@ defaults:
   - selection: none
   - encoding: histogram
   - classifier: linear_svm
+  - tuner: none
   - task: null
   - experiment: null
 
@@ -38,6 +39,7 @@ vocabulary:
 
 channels: null  # by name, each with its own stages and weight; features=[A,B] makes one for each
 mirror: false  # add each picture's vector to its mirror image's
+tuner: null  # tuner=cross_validation chooses the weights, positions, mirror and C
 encoder: null  # a saved model, from which everything before the classifier is taken
 device: auto  # or cpu, cuda, cuda:N
 backend: auto  # or fused, library

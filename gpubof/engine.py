@@ -61,7 +61,7 @@ class Engine(Stage):
     frozen = ("encoder",)
 
     channels_: list[Channel]
-    choices_: dict[str, Any] | None  # what a tuner chose
+    chosen_: dict[str, Any] | None  # what a tuner chose
     encoder_: Any  # the engine that `channels_` were taken from, or None if they were learnt
     classifier_: Classifier | None  # None after fitting without labels
     mirror_: bool
@@ -234,7 +234,7 @@ class Engine(Stage):
         else:
             tuned = tune(self.tuner, self._start(training, cache), training, cache)
             self._adopt(tuned.channels, tuned.mirror)
-            classifier, vectors, self.choices_ = tuned.classifier, tuned.vectors, tuned.choices
+            classifier, vectors, self.chosen_ = tuned.classifier, tuned.vectors, tuned.choices
         if labels is not None:
             parts = tally.count(training, vectors or self.vectors(training, cache))
             self._fit_classifier(classifier, parts, labels, training, cache)

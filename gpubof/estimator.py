@@ -90,7 +90,7 @@ class BagOfFeatures(FramedOutput, Stage):
         The fitted channels that are in use. If there are several, each has the first four stages.
     mirror_ : bool
         Whether the fitted model adds the mirror image's vector.
-    choices_ : dict
+    chosen_ : dict
         With a `tuner`: the chosen `weights` of all the given channels, the factor of their
         `positions`, `mirror` and `C`; the number of `images` that decided; and the `steps` taken.
     classes_ : ndarray of shape (classes,)
@@ -114,7 +114,7 @@ class BagOfFeatures(FramedOutput, Stage):
     frozen = ("encoder",)
 
     channels_: list[Channel]
-    choices_: dict[str, Any]
+    chosen_: dict[str, Any]
     classifier_: Classifier
     encoder_: Engine
     mirror_: bool

@@ -9,7 +9,7 @@ from gpubof.cli.trust import add_trust_option
 from gpubof.core.errors import UserError
 
 _OVERRIDE = re.compile(r"(?:\+{0,2}|~)([A-Za-z_][\w.]*)=.*|~([\w.]+)", re.DOTALL)
-_ONLY_FOR_JOBS = ("task", "data", "split", "classifier", "mirror", "cache", "hydra")
+_ONLY_FOR_JOBS = ("task", "data", "split", "classifier", "mirror", "tuner", "cache", "hydra")
 _READING = ("data.max_side", "data.bands")
 
 

@@ -20,7 +20,7 @@ _OTHER_RECIPES = (
 def _refuse_unused(settings: Settings) -> None:
     """Those of classification's settings that mean nothing to a search."""
     unused = [f"split.{key}={v}" for key, v in settings["split"].items() if v is not None]
-    unused += ["classifier"] * (settings["classifier"] is not None)
+    unused += [key for key in ("classifier", "tuner") if settings.get(key) is not None]
     unused += ["mirror"] * bool(settings.get("mirror"))
     unused += ["data.separator"] * (settings["data"].get("separator") is not None)
     if unused:

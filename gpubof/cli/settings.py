@@ -30,7 +30,7 @@ _READING = ("max_side", "bands")  # the keys under `data` that belong to the mod
 _ENCODING = _STAGES[:-1]  # the stages that `encoder` supplies
 FROM_ENCODER = "from encoder"  # what a result records in place of their settings
 _KEYS = (*_STAGES, "data", "split", "device", "backend", "threads", "seed", "cache")
-_OPTIONAL = ("encoder", "channels", "mirror")
+_OPTIONAL = ("encoder", "channels", "mirror", "tuner")
 
 
 def compose(overrides: Sequence[str]) -> Settings:
@@ -105,7 +105,7 @@ def _refuse_beside_encoder(settings: Settings, typed: set[str]) -> None:
     """Settings that the encoder would replace, whether typed or from an experiment's file."""
     checks.optional_text("encoder", settings["encoder"], "the path of a model file")
     reading = [f"data.{key}" for key in _READING]
-    fixed = (*_ENCODING, "channels", "mirror")
+    fixed = (*_ENCODING, "channels", "mirror", "tuner")
     given = sorted(key for key in typed if key.split(".")[0] in fixed or key in reading)
     changed = [name for name in _ENCODING if settings.get(name) != shipped_option(name)]
     defaults = shipped_option("data")
@@ -175,6 +175,7 @@ def build_model(settings: Settings) -> "BagOfFeatures":
         **channel_arguments(settings),
         classifier=_build_stage("classifier", settings["classifier"]),
         mirror=settings.get("mirror", False),
+        tuner=_build_stage("tuner", settings.get("tuner")),
         **{name: settings[name] for name in ("device", "backend", "seed", "threads")},
     )
     try:
@@ -226,7 +227,7 @@ def _construct(group: str, kind: Any, values: Settings, **derived: Any) -> Any:
 
 
 def _build_stage(name: str, values: Any) -> Any:
-    if name == "classifier" and values is None:
+    if name in ("classifier", "tuner") and values is None:
         return None
     if not (isinstance(values, dict) and "_target_" in values):
         raise BadSetting(name, values, f"a stage, or its settings such as {name}.KEY=VALUE")

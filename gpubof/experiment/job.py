@@ -63,6 +63,7 @@ class Job:
             **score(split.test),
             **({"folds": folds} if folds else {}),
             **counted(evaluation, split.counts),
+            **self._chosen(evaluation.engine),
         }
 
     def write(self, evaluation: Any, split: Split, result: Result, folder: Path) -> None:
@@ -74,6 +75,13 @@ class Job:
             "score": [f"{one.score:.6f}" for one in predictions],
         }
         write_files(evaluation.engine, split, columns, result, folder)
+
+    def _chosen(self, engine: Engine) -> Result:
+        """What a tuner chose, if there was one, with the channels under their names."""
+        if not (chosen := vars(engine).get("chosen_")):
+            return {}
+        names = self.config.get("channels") or ["channel"]
+        return {"chosen": chosen | {"weights": dict(zip(names, chosen["weights"], strict=True))}}
 
 
 def counted(evaluation: Evaluation, images: dict[str, int]) -> Result:

@@ -125,6 +125,24 @@ def _scores_in_words(result: Result, caution: str) -> str:
     return f"{result['accuracy']:.2%} overall, {score:.2%} mean per class{caution}, {where}"
 
 
+def choices_in_words(result: Result) -> str:
+    """What a tuner chose, or nothing if the run had none."""
+    if not (chosen := result.get("chosen")):
+        return ""
+    weights = chosen["weights"]
+    kept = ", ".join(f"{name} {weight:g}" for name, weight in weights.items() if weight)
+    left_out = ", ".join(name for name, weight in weights.items() if not weight)
+    parts = [
+        f"weights {kept}" if len(weights) > 1 else "",
+        f"left out {left_out}" if left_out else "",
+        f"positions × {chosen['positions']:g}" if chosen["positions"] else "no positions",
+        "mirroring" if chosen["mirror"] else "no mirroring",
+        f"C = {chosen['C']:g}" if "C" in chosen else "",
+        "" if chosen["images"] else "all as given, since there are too few images to tell",
+    ]
+    return "; ".join(filter(None, parts))
+
+
 def summary(result: Result, folder: Path) -> str:
     """The lines that end a run on the terminal."""
     images, points, seconds = result["images"], result["descriptors_per_image"], result["seconds"]
@@ -139,6 +157,7 @@ def summary(result: Result, folder: Path) -> str:
     lines = {
         RETRIEVAL if is_retrieval(result) else "accuracy": _scores_in_words(result, caution),
         "images": f"{counts}{skipped}",
+        "chosen": choices_in_words(result),
         "points": f"{points['found']:.0f} found and {points['kept']:.0f} kept an image",
         "seconds": f"{seconds['total']:.2f} on {result['device']} ({result['backend']}): {stages}",
         "cached": ", ".join(result["cached"]),

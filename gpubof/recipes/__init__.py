@@ -3,7 +3,7 @@
 """
 
 from gpubof.recipes.cnn import cnn
-from gpubof.recipes.sift import accurate, fast
 from gpubof.recipes.several import tuned
+from gpubof.recipes.sift import accurate, fast
 
 __all__ = ["accurate", "cnn", "fast", "tuned"]

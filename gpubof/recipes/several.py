@@ -3,7 +3,6 @@
 from typing import Any
 
 from gpubof.channel import STAGES, Channel
-from gpubof.core.stage import clone
 from gpubof.encoding.fisher import Fisher
 from gpubof.encoding.vlad import VLAD
 from gpubof.estimator import BagOfFeatures
@@ -25,7 +24,7 @@ def tuned(**options: Any) -> BagOfFeatures:
     Returns
     -------
     BagOfFeatures
-        An unfitted model. After `fit`, its `choices_` says what was chosen.
+        An unfitted model. After `fit`, its `chosen_` says what was chosen.
 
     Examples
     --------
@@ -35,7 +34,7 @@ def tuned(**options: Any) -> BagOfFeatures:
     """
     if "features" not in options and "channels" not in options:
         shared = {name: options.pop(name) for name in STAGES if name in options}
-        options["channels"] = [clone(one.set_params(**shared)) for one in _channels()]
+        options["channels"] = [one.set_params(**shared) for one in _channels()]
     return BagOfFeatures(**{"tuner": Tuner()} | options)
 
 

@@ -10,7 +10,7 @@ from gpubof.experiment.settings import BY_CHANNEL, CHANNEL_STAGES, with_defaults
 Settings = Mapping[str, str]
 
 FOLDED = ("seed", "split.seed", "repeat")  # runs that differ only in these share a row
-_ORDER = ("row", "data", "split", *CHANNEL_STAGES, "channels", "mirror", "classifier")
+_ORDER = ("row", "data", "split", *CHANNEL_STAGES, "channels", "mirror", "tuner", "classifier")
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, str]:

@@ -50,7 +50,7 @@ class Tuner(Stage):
     It starts from the model's own settings, and makes a change only if a linear SVM then does
     better on held-out images by more than a standard error. Few images therefore change little, and
     fewer than 30 change nothing. Positions and mirroring each cost another encoding, so they are
-    decided on the first channel alone. A fitted model's `choices_` says what was chosen.
+    decided on the first channel alone. A fitted model's `chosen_` says what was chosen.
 
     Parameters
     ----------
@@ -163,14 +163,16 @@ class _Search:
         for factor in _POSITION_FACTORS:
             channel = self._start.fit(self._unfitted(self._first, factor))
             change = "half the positions" if factor else "no positions"
-            if not self._try(change, self._trials.encode(channel, self._mirror)):
+            outcome = self._try(change, self._trials.encode(channel, self._mirror))
+            if outcome is self._best:
+                self._positions = factor
+            elif self._best.beats(outcome):  # then still less would not help
                 break
-            self._positions = factor
 
     def choose_mirror(self) -> None:
         present, mirror = self._encodings[self._first], not self._mirror
         other = self._trials.encode(present.channel, mirror, present if mirror else None)
-        if self._try("mirroring" if mirror else "no mirroring", other):
+        if self._try("mirroring" if mirror else "no mirroring", other) is self._best:
             self._mirror = mirror
 
     def fit_the_rest(self) -> None:
@@ -221,14 +223,14 @@ class _Search:
             channel.set_params(encoding__positions=positions * factor)
         return channel
 
-    def _try(self, change: str, encoding: Encoding) -> bool:
+    def _try(self, change: str, encoding: Encoding) -> Outcome:
         """Score another encoding by the first channel, and keep it if it is clearly better."""
         outcome = self._score(encoding)
         if kept := outcome.beats(self._best):
             self._fitted[self._first], self._encodings[self._first] = encoding.channel, encoding
             self._best = outcome
         self._note(change, outcome, kept)
-        return kept
+        return outcome
 
     def _score(self, encoding: Encoding) -> Outcome:
         return self._trials.score([encoding], [1.0], [self._cost])[self._cost]

@@ -9,6 +9,7 @@ from gpubof.classify.costs import merit
 from gpubof.classify.dual import ROUGH_TOLERANCE, DualSolver
 from gpubof.classify.folds import folds_of, rarest_labels
 
+NEGLIGIBLE = 0.0005  # a share of the images that is worth no change, and no channel's time
 _SOFTNESS = 0.15  # of the typical margin: an image this near the boundary counts 73% or 27% right
 _MOST_STEPS = 1_000_000
 _FEWEST_A_CLASS = 5  # in a sample, so that each fold can have one
@@ -28,7 +29,7 @@ class Outcome(NamedTuple):
     def beats(self, other: "Outcome") -> bool:
         """Whether this is better by more than a standard error."""
         gain, error = self.gain_over(other)
-        return gain > error
+        return gain > max(error, NEGLIGIBLE)
 
 
 class Validation:

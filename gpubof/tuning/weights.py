@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from gpubof.tuning.validation import Outcome
+from gpubof.tuning.validation import NEGLIGIBLE, Outcome
 
 Weights = tuple[float, ...]
 
 _MOST_FACTOR = 8  # how far a weight may move from the given one, short of 0
 _ROUNDS = 3
-_NEGLIGIBLE = 0.0005  # a share of the images that is not worth a channel's time
 _TOLERABLE_ERROR = 0.005  # a standard error within which "it does not help" can be believed
 
 
@@ -40,7 +39,7 @@ def search_weights(
     while sum(map(bool, weights)) > 1:
         fewer = [_with(weights, channel, 0.0) for channel, weight in enumerate(weights) if weight]
         trial = max(fewer, key=lambda one: _cautious_gain(outcome_of(one), best))
-        if _cautious_gain(outcome_of(trial), best) < -_NEGLIGIBLE:
+        if _cautious_gain(outcome_of(trial), best) < -NEGLIGIBLE:
             break
         weights, best = trial, max(best, outcome_of(trial), key=lambda one: one.credits.sum())
         yield weights, outcome_of(weights)

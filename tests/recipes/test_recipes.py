@@ -12,14 +12,15 @@ from gpubof.estimator import engine_of
 def spelt_out(value):
     if isinstance(value, Stage):
         return type(value), {k: spelt_out(v) for k, v in value.get_params(deep=False).items()}
-    return list(value) if isinstance(value, tuple) else value
+    return [*map(spelt_out, value)] if isinstance(value, tuple | list) else value
 
 
 def settings_of(model):
     """Every setting, with a stage left as None spelt as its default."""
     engine = engine_of(model)
-    stages = {name: engine.channels[0].stage(name) for name in STAGES}
-    return spelt_out(model.set_params(**stages, classifier=engine.given_classifier))
+    for channel in engine.channels:
+        channel.set_params(**{name: channel.stage(name) for name in STAGES})
+    return spelt_out(engine.set_params(classifier=engine.given_classifier))
 
 
 @pytest.mark.parametrize("name", recipes.__all__)
@@ -36,8 +37,9 @@ class TestEveryRecipe:
     def test_options_replace_the_recipes_own(self, name):
         recipe, encoder = getattr(recipes, name), Soft()
         model = recipe(seed=7, encoding=encoder)
-        assert model.seed == 7 and model.encoding is encoder
-        assert model.features is not recipe().features
+        channels = engine_of(model).channels
+        assert model.seed == 7 and all(one.encoding is encoder for one in channels)
+        assert channels[0].features is not engine_of(recipe()).channels[0].features
         with pytest.raises(TypeError, match="sede"):
             recipe(sede=7)
 
