@@ -35,7 +35,8 @@ def tuned(**options: Any) -> BagOfFeatures:
     if "features" not in options and "channels" not in options:
         shared = {name: options.pop(name) for name in STAGES if name in options}
         options["channels"] = [one.set_params(**shared) for one in _channels()]
-    return BagOfFeatures(**{"tuner": Tuner()} | options)
+    options.setdefault("tuner", Tuner())
+    return BagOfFeatures(**options)
 
 
 def _channels() -> list[Channel]:
