@@ -11,7 +11,7 @@ from gpubof.ops.coordinate_descent import MOST_CLASSES, Machines, Rows, products
 from gpubof.ops.gram.csr import CSR
 from gpubof.runtime.threads import slices, thread_map
 
-_WINDOW_ENTRIES = 1 << 25  # non-zero ones; a count, so that every machine has the same windows
+_WINDOW_ENTRIES = 50_000_000  # non-zeros; a count, so that every machine has the same windows
 _SWEEPS_A_VISIT = 8  # of a window. All but the first skip the points that are far from the margins
 
 
