@@ -108,7 +108,7 @@ class ChannelSVM(StreamingClassifier):
         used[0] |= not used.any()  # a C that underflows leaves no support vector
         self.support_ = support.from_blocks(blocks, used)
         self.coefficients_ = upload(coefficients[used], device)
-        self.own_sums_ = self.own_sums_[upload(np.flatnonzero(used), device)]
+        self.own_sums_ = vars(self).pop("own_sums_")[upload(np.flatnonzero(used), device)]
 
     @full_precision()
     def _scores(self, vectors: torch.Tensor, context: Context) -> torch.Tensor:

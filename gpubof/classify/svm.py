@@ -211,11 +211,11 @@ class SVM(ChannelSVM):
         kind: VectorKind,
         context: Context,
     ) -> None:
-        self.solver_ = self.solver_for(len(label_indices))
         if self.channel_parts_:
             self.channel_svms_ = [self._for_channel(part) for part in self._channels]
         else:
             self._choose_normalisation(kind)
+        self.solver_ = self.solver_for(len(label_indices))
         if self.solver_ == "primal":
             stopped, limit = self._learn_primal(batches, label_indices, context), "max_primal_steps"
         else:
