@@ -77,8 +77,9 @@ class DenseExtractor(Extractor):
         else:  # the copies that have any points are described as one batch
             originals, targets = counts.nonzero()[0], targets[counts > 0]
             sizes = images.sizes[originals]
-            copies = _resize_planes(planes, images.starts[originals], sizes, targets, backend)
-            points = self._describe(copies, targets, backend)
+            planes = _resize_planes(planes, images.starts[originals], sizes, targets, backend)
+            points = self._describe(planes, targets, backend)
+            del planes  # reusing its memory is quicker than touching new pages
             stretches = (sizes / targets)[:, ::-1]
             per_point = repeated(stretches.astype(np.float32), counts[counts > 0], images.device)
             points.positions.add_(0.5).mul_(per_point).sub_(0.5)
