@@ -209,10 +209,15 @@ class Engine(Stage):
         batches = Batches(source, resolve_device(self.device), context or self.context())
         return Inputs(images, batches, on_unreadable, labels)
 
-    def fit(self, inputs: Inputs, labels: Any = None, cache: NoCache = NO_CACHE) -> Tally:
-        """Learn every stage, or without labels all but the classifier. All ranks end up alike."""
+    def fit(
+        self, inputs: Inputs, labels: Any = None, cache: NoCache = NO_CACHE, retain: bool = True
+    ) -> Tally:
+        """Learn every stage, or without labels all but the classifier. All ranks end up alike.
+
+        Without `retain`, no pixels or features are kept in memory from one pass to the next.
+        """
         origin, tally = self.origin, Tally()
-        batches = replace(inputs.batches, retain=origin is self)
+        batches = replace(inputs.batches, retain=retain and origin is self)
         if not len(batches):
             raise UserError("there are no images to fit to")
         context = batches.context

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
@@ -31,6 +31,10 @@ class Inputs:
         """An image's path, or else its index among the inputs."""
         image = self.images[index] if isinstance(self.images, list | tuple) else None
         return os.fspath(image) if isinstance(image, str | os.PathLike) else f"image {index}"
+
+    def some_names(self, indices: Sequence[int]) -> str:
+        """The first few of these images, for a warning."""
+        return _listed([*map(self.name, indices)])
 
 
 @dataclass
@@ -62,12 +66,16 @@ class Tally:
             return None
         places = ((inputs, at) for inputs, indices, _ in self._masks for at in indices.tolist())
         names = [inputs.name(at) for inputs, at in compress(places, empty)]
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         return (
             f"{len(names)} of {self.images} images have no points, and so a vector of zeros: "
-            f"{', '.join(names[:_MOST_NAMED])}{more}"
+            f"{_listed(names)}"
         )
 
     def warn(self, stacklevel: int) -> None:
         if message := self.warning():
             warnings.warn(message, ResultWarning, stacklevel=stacklevel + 1)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

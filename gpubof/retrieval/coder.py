@@ -102,6 +102,7 @@ class Coder(Stage):
         empty = torch.ones(len(batch), dtype=torch.bool, device=batches.device)
         for channel, mean in zip(self.channels, self.means_, strict=True):
             if not isinstance(encoder := channel.encoding_, InvertedEncoder):
+                assert mean is not None
                 encoded = channel.encode(batch, batches)
                 with context.timer.stage("pool"):
                     centred = _normalised(channel, encoded.vectors) - mean.to(batches.device)

@@ -95,6 +95,7 @@ def write(folder: Path, stored: Stored, expected: str | None) -> Stored:
     }
     with writing(folder, wait=True):
         present = _committed_files(folder, expected)
+        # This clears what killed writers left. Without a sound manifest, any file may still matter.
         _delete_all_but(folder, present or set(os.listdir(folder)) - _files_of(body))
         try:
             segments = _write_files(folder, contents, present)

@@ -2,58 +2,51 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from gpubof.cache.memory import cache_in, folder_of
 from gpubof.channel import STAGES, Channel
 from gpubof.core import checks
-from gpubof.core.errors import BadSetting, ResultWarning, UserError
-from gpubof.core.stage import Stage, check_is_fitted, clone, defaults_of
-from gpubof.data.decoders.read import is_path
-from gpubof.data.sources.base import Batch, Handler, fail
+from gpubof.core.errors import UserError
+from gpubof.core.stage import Stage, check_is_fitted, clone
+from gpubof.data.sources.base import Handler, fail
 from gpubof.encoding.base import Encoder
 from gpubof.engine import Engine
 from gpubof.features.base import Extractor
-from gpubof.features.dog_sift import DoGSIFT
 from gpubof.inputs import Inputs, Tally
 from gpubof.ops.dispatch import resolve_backend
 from gpubof.retrieval import folder as folders
-from gpubof.retrieval.asmk import ASMK
 from gpubof.retrieval.coder import Coder
 from gpubof.retrieval.contents import Contents
 from gpubof.retrieval.inverted import InvertedEncoder, words_for
 from gpubof.retrieval.learning import adopt, learn
-from gpubof.retrieval.ranking import Ranked, Ranker
-from gpubof.retrieval.segments import Entries, Label
+from gpubof.retrieval.passes import (
+    Found,
+    Match,
+    added,
+    labels_of,
+    matches_of,
+    neighbours_of,
+    room_for,
+    searched,
+)
+from gpubof.retrieval.planning import check_stages, lender_of, own_channel, placed, planned_engine
+from gpubof.retrieval.ranking import Ranker
 from gpubof.runtime.context import Context
-from gpubof.runtime.devices import require_memory, resolve_device
+from gpubof.runtime.devices import resolve_device
 from gpubof.runtime.progress import no_progress, progress_bar
-from gpubof.runtime.threads import slices, thread_imap
 from gpubof.selection.base import Selection
 from gpubof.vectors import NoCache
 from gpubof.vocabulary.kmeans import Vocabulary
 
 _SEARCH_SETTINGS = ("verify", "expand")  # which are saved, and may be changed at any time
 _OUTGROWN = 4  # times as many words as were learnt
-_STORED_AT_ONCE = {"cpu": 128, "cuda": 4096}  # queries
-_MOST_NAMED = 10  # the most images that one warning names
-
-
-class Match(NamedTuple):
-    """How a query's points match a stored picture's, in the pixels of both after `max_side`."""
-
-    inliers: int
-    transform: np.ndarray  # (3, 3) homography from the query to the picture; NaN without inliers
-    points: np.ndarray  # (inliers, 2, 2): x, y in the query at [:, 0], in the picture at [:, 1]
-    sizes: np.ndarray  # (2, 2): the height and width of the query, and then of the picture
 
 
 @dataclass
@@ -85,8 +78,8 @@ class ImageIndex(Stage):
         `ASMK` and `TfIdf` fill an inverted file. Any other encoder's vectors are centred, and
         compared by their cosine.
     channels : list of Channel, optional
-        In place of the four stages above. Several channels' scores are standardised, and averaged
-        with the channels' weights.
+        In place of the four stages above, whose defaults they share. Several channels' scores are
+        standardised, and averaged with the channels' weights.
     verify : int, default 50
         This many of a query's best candidates are verified spatially, which raises the scores of
         those that have inliers. It needs a channel with an inverted file, and uses the first.
@@ -173,19 +166,19 @@ class ImageIndex(Stage):
             As for `add`.
         """
         self.check_all()
-        engine, lender = self._planned_engine(), self._lender()
+        engine, lender = planned_engine(self), lender_of(self)
         with self._changing(), engine.working(), self._cache(engine) as cache:
             inputs = self._inputs(engine, images)
             if not len(inputs.batches) and lender is None:
                 raise UserError("there are no images to fit to")
-            labels = _labels(inputs, names, stamps)
+            labels = labels_of(inputs, names, stamps)
             if lender is None:
                 coder = learn(engine, inputs, cache)
             elif isinstance(lender, Coder):
                 coder = lender
             else:
-                coder = adopt(engine, self._stage("encoding"), inputs, cache)
-            self.contents_ = _added(Contents(coder), inputs, labels, self._job.tally)
+                coder = adopt(engine, own_channel(self).stage("encoding"), inputs, cache)
+            self.contents_ = added(Contents(coder), inputs, labels, self._job.tally or Tally())
         if self._job.keeps:
             self._job.fitted = images, inputs
         return self
@@ -207,8 +200,8 @@ class ImageIndex(Stage):
             contents = self._contents()
             with (engine := self._engine_of(contents)).working():
                 inputs = self._inputs(engine, images)
-                labels = _labels(inputs, names, stamps)
-                self.contents_ = _added(contents, inputs, labels, self._job.tally)
+                labels = labels_of(inputs, names, stamps)
+                self.contents_ = added(contents, inputs, labels, self._job.tally or Tally())
         return self
 
     def remove(self, ids: Any) -> Self:
@@ -240,14 +233,13 @@ class ImageIndex(Stage):
         contents = self._contents()
         with (engine := self._engine_of(contents)).working():
             inputs = self._inputs(engine, queries)
-            ids, scores = _room_for(len(inputs.batches), k)
-            for indices, some_ids, some_scores in self._search(contents, inputs, k):
+            ids, scores = room_for(len(inputs.batches), k)
+            ranker = self._ranker(contents, inputs.batches.context)
+            for indices, some_ids, some_scores in searched(ranker, inputs.batches, int(k)):
                 ids[indices], scores[indices] = some_ids, some_scores
         return ids, scores
 
-    def search_batches(
-        self, queries: Any, k: int = 10
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def search_batches(self, queries: Any, k: int = 10) -> Iterator[Found]:
         """As `search`, in flat memory: yields some queries' places, their ids and their scores.
 
         Parameters
@@ -256,9 +248,10 @@ class ImageIndex(Stage):
         k : int, default 10
         """
         contents = self._contents()
-        _room_for(1, k)
+        room_for(1, k)
         with (engine := self._engine_of(contents)).working():
-            yield from self._search(contents, self._inputs(engine, queries), k)
+            batches = self._inputs(engine, queries).batches
+            yield from searched(self._ranker(contents, batches.context), batches, int(k))
 
     def neighbours(self, ids: Any = None, k: int = 10) -> tuple[np.ndarray, np.ndarray]:
         """As `search`, with stored pictures as the queries. None finds itself, and no file is read.
@@ -272,27 +265,10 @@ class ImageIndex(Stage):
         k : int, default 10
         """
         contents = self._contents()
-        asked = np.arange(len(contents.ids)) if ids is None else contents.places_of(ids)
-        places, rows = np.unique(asked, return_inverse=True)
-        found = _room_for(len(asked), k)
+        places = np.arange(len(contents.ids)) if ids is None else contents.places_of(ids)
         with (engine := self._engine_of(contents)).working():
-            ranker = self._ranker(contents, self._context(engine))
-            context, kind = ranker.context, ranker.device.type
-
-            def rank(part: slice) -> tuple[slice, Ranked]:
-                return part, ranker.rank_stored(places[part], int(k))
-
-            def own() -> Iterator[tuple[slice, Ranked]]:
-                size = min(ranker.most_queries, _STORED_AT_ONCE[kind])
-                parts = context.ranks.share(slices(len(places), size))
-                on_cpu = thread_imap(rank, parts, timer=context.timer)
-                return on_cpu if kind == "cpu" else map(rank, parts)
-
-            with context.progress("searching", len(places)) as advance:
-                for part, ranked in context.ranks.merge(own()):
-                    found.ids[part], found.scores[part] = ranked
-                    advance(len(ranked.ids))
-        return found.ids[rows], found.scores[rows]
+            ids, scores = neighbours_of(self._ranker(contents, self._context(engine)), places, k)
+        return ids, scores
 
     def match(self, query: Any, ids: Any) -> list[Match]:
         """Verify one image spatially against stored pictures.
@@ -311,21 +287,10 @@ class ImageIndex(Stage):
             are in pixels of the pictures after `max_side`.
         """
         contents = self._contents()
-        if contents.coder.geometric is None:
-            raise UserError("this index keeps no points: one channel needs ASMK or TfIdf")
         places = contents.places_of(ids)
         with (engine := self._engine_of(contents)).working():
             batches = engine.inputs(query).batches
-            if len(batches) != 1:
-                raise UserError(f"match takes one query, not {len(batches)}")
-            [coded] = batches.map(lambda one: contents.coder.code(one, batches, as_queries=True))
-            assert coded.points is not None
-            found = self._ranker(contents, batches.context).verified(coded.points, places[None])
-        sizes = [np.stack([coded.points.sizes[0], contents.size_of(at)]) for at in places]
-        return [
-            Match(int(found.inliers[at]), found.transforms[at], found.points(at), sizes[at])
-            for at in range(len(places))
-        ]
+            return matches_of(self._ranker(contents, batches.context), batches, places)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Commit the index to a folder, in one step. Only what is not yet there is written.
@@ -439,7 +404,7 @@ class ImageIndex(Stage):
         """An engine with this index's channels and settings, which a command gives to its cache."""
         if "contents_" in vars(self):
             return self._engine_of(self.contents_)
-        return self._planned_engine()
+        return planned_engine(self)
 
     @contextmanager
     def using(
@@ -481,80 +446,21 @@ class ImageIndex(Stage):
             The new values, named as `get_params` names them.
         """
         for name in STAGES.keys() & {key.partition("__")[0] for key in params if "__" in key}:
-            setattr(self, name, self._stage(name))
+            setattr(self, name, own_channel(self).stage(name))
         return super().set_params(**params)
 
     def check(self) -> None:
         """Raise `BadSetting` for a setting that cannot work."""
         self._check_searching()
         folder_of(self.memory)
-        given = [name for name in STAGES if getattr(self, name) is not None]
-        if self.channels is not None and given:
-            raise UserError(f"{given[0]} cannot be set beside channels: give it to a Channel")
-        if self.encoder is not None:
-            self._check_beside_encoder()
-        self._planned_engine().check_all()
+        check_stages(self)
 
     def _check_searching(self) -> None:
         checks.integer("verify", self.verify, 0, 10_000)
         checks.integer("expand", self.expand, 0, 100)
 
-    def _check_beside_encoder(self) -> None:
-        lender, used = self._lender(), self._planned_engine()
-        names = ["features", "selection", "vocabulary", "channels"]
-        names += ["encoding"] if isinstance(lender, Coder) else []
-        given = [name for name in names if getattr(self, name) is not None]
-        for name in ("max_side", "bands"):
-            if getattr(self, name) not in (defaults_of(ImageIndex)[name], getattr(used, name)):
-                given.append(name)
-        if given:
-            raise UserError(f"{' and '.join(given)} cannot be set beside this encoder")
-        if not isinstance(self._stage("encoding"), InvertedEncoder):
-            raise BadSetting("encoding", self.encoding, "ASMK or TfIdf, beside an encoder")
-
-    def _stage(self, name: str) -> Any:
-        """The unfitted stage of that name, or its default."""
-        defaults = {
-            "features": DoGSIFT(upright=False, max_points=2000, prefer_large=True),
-            "vocabulary": Vocabulary(samples_per_word=24, iterations=4),
-            "encoding": ASMK(),
-        }
-        given = getattr(self, name)
-        return (defaults.get(name) or STAGES[name][1]()) if given is None else given
-
-    def _lender(self) -> Coder | Engine | None:
-        """What `encoder` gives: all that an index has learnt, or a model's channels."""
-
-        def open_it(given: Any = self.encoder) -> Coder | Engine:
-            if is_path(given) and os.path.isdir(os.path.expanduser(given)):
-                given = ImageIndex.load(given, self.device, self.backend)
-            if isinstance(given, ImageIndex):
-                return given._contents().coder
-            return Engine(
-                [Channel()], device=self.device, backend=self.backend, encoder=given
-            ).origin
-
-        if self.encoder is None:
-            return None
-        return self.prepared((id(self.encoder), self.device), open_it)
-
-    def _planned_engine(self) -> Engine:
-        """The engine that `fit` starts from."""
-        if lender := self._lender():
-            return self._placed(lender.engine_ if isinstance(lender, Coder) else lender)
-        channels: Any = self.channels
-        if channels is None:
-            channels = [Channel(**{name: self._stage(name) for name in STAGES})]
-        reading = {"seed": self.seed, "max_side": self.max_side, "bands": self.bands}
-        return self._placed(Engine(clone(channels), **reading))
-
     def _engine_of(self, contents: Contents) -> Engine:
-        return self._placed(contents.coder.engine_)
-
-    def _placed(self, engine: Engine) -> Engine:
-        return copy(engine).set_params(
-            device=self.device, backend=self.backend, threads=self.threads
-        )
+        return placed(contents.coder.engine_, self)
 
     def _contents(self) -> Contents:
         check_is_fitted(self, "contents_")
@@ -588,70 +494,3 @@ class ImageIndex(Stage):
         self._check_searching()
         device = resolve_device(self.device)
         return Ranker(contents, device, context, int(self.verify), int(self.expand))
-
-    def _search(
-        self, contents: Contents, inputs: Inputs, k: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        ranker, batches = self._ranker(contents, inputs.batches.context), inputs.batches
-        most = min(batches.most_images, ranker.most_queries)
-        batches = contents.coder.limit(replace(batches, most_images=most))
-
-        def search(batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            queries = contents.coder.code(batch, batches, as_queries=True)
-            return batch.indices, *ranker.rank(queries, int(k))
-
-        return batches.map(search, "searching")
-
-
-def _room_for(queries: int, k: int) -> Ranked:
-    checks.integer("k", k, 1)
-    if (size := 12 * queries * int(k)) > 1 << 26:
-        what = f"{k:,} results for each of {queries:,} queries"
-        require_memory(what, size, resolve_device("cpu"), "Lower k.")
-    return Ranked.padding(queries, int(k))
-
-
-def _labels(inputs: Inputs, names: Any, stamps: Any) -> list[Label]:
-    count, images = len(inputs.batches), inputs.images
-    if names is None and isinstance(images, list | tuple):
-        names = [os.fspath(image) if is_path(image) else "" for image in images]
-
-    def column(key: str, given: Any) -> list[str]:
-        texts = [""] * count if given is None else [given] if is_path(given) else [*given]
-        if len(texts) != count or not all(map(is_path, texts)):
-            raise UserError(f"{key} must have one string for each of the {count} images")
-        return [*map(os.fspath, texts)]
-
-    return [*zip(column("names", names), column("stamps", stamps), strict=True)]
-
-
-def _added(
-    contents: Contents, inputs: Inputs, labels: list[Label], tally: Tally | None
-) -> Contents:
-    coder, batches = contents.coder, contents.coder.limit(inputs.batches)
-    timer, blank = batches.context.timer, list[int]()
-
-    def code(batch: Batch) -> tuple[np.ndarray, np.ndarray, Entries, int, int]:
-        coded = coder.code(batch, batches, as_queries=False)
-        with timer.stage("index"):
-            empty = coded.empty.numpy(force=True)
-            return batch.indices, empty, coder.entries(coded), coded.found, coded.kept
-
-    def parts() -> Iterator[tuple[list[Label], Entries]]:
-        for indices, empty, entries, found, kept in batches.map(code, "indexing"):
-            if tally:
-                tally.images += len(indices)
-                tally.found, tally.kept = tally.found + found, tally.kept + kept
-            blank.extend(indices[empty].tolist())
-            yield [labels[at] for at in indices.tolist()], entries
-
-    with timer.stage("index"):
-        contents = contents.added(parts())
-    if blank:
-        named = ", ".join(map(inputs.name, blank[:_MOST_NAMED]))
-        more = f" and {len(blank) - _MOST_NAMED} more" if len(blank) > _MOST_NAMED else ""
-        message = (
-            f"{len(blank)} of {len(labels)} images have no points, so no search will find them"
-        )
-        warnings.warn(f"{message}: {named}{more}", ResultWarning, stacklevel=3)
-    return contents

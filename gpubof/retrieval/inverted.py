@@ -15,7 +15,7 @@ from gpubof.core.ragged import offsets_of, upload
 from gpubof.core.records import Features
 from gpubof.data.batches import Batches
 from gpubof.data.sampling import sample_points
-from gpubof.encoding.base import Encoder
+from gpubof.encoding.base import Encoder, VectorKind
 from gpubof.ops.common.segments import row_blocks
 from gpubof.ops.inverted_file import Terms
 from gpubof.ops.signatures import residual_signs
@@ -80,6 +80,11 @@ class InvertedEncoder(Encoder):
     pictures_: int  # how many the words were learnt from
 
     @property
+    def kind(self) -> VectorKind:  # type: ignore[override]
+        """Raises `UserError`, so that a classifier refuses this encoder before any work is done."""
+        raise self._no_vectors()
+
+    @property
     def query_words(self) -> int:
         """How many nearest words a query's point has."""
         return 1
@@ -123,7 +128,7 @@ class InvertedEncoder(Encoder):
 
     def encode(self, features: Features, context: Context = DEFAULT_CONTEXT) -> torch.Tensor:
         """Raise `UserError`, since this encoder makes no vectors."""
-        raise UserError(f"{self!r} makes no vectors to classify: it is for an ImageIndex")
+        raise self._no_vectors()
 
     def fit(
         self, training: Batches, vocabulary: Vocabulary, context: Context = DEFAULT_CONTEXT
@@ -219,6 +224,9 @@ class InvertedEncoder(Encoder):
         signs = residual_signs(some, centres, rows, words.flatten(), offsets, context.backend)
         return signs.view(words.shape)
 
+    def _no_vectors(self) -> UserError:
+        return UserError(f"{self!r} makes no vectors to classify: it is for an ImageIndex")
+
     def _learn_cells(self, descriptors: torch.Tensor, words: int, context: Context) -> None:
         exhaustive = self.probes is None or words <= _MOST_EXHAUSTIVE
         self.cells_ = None if exhaustive else learn_cells(descriptors, words, context)
@@ -239,11 +247,6 @@ class InvertedEncoder(Encoder):
         return self.prepared(
             (bits, device), lambda: self._rotate(words.to(device))[:, :bits].contiguous()
         )
-
-
-def sums_by_picture(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
-    """(n,) the sums of whole numbers that lie picture after picture."""
-    return offsets_of(values)[offsets].diff()
 
 
 def _random_axes(width: int, seed: int) -> np.ndarray:

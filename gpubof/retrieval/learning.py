@@ -20,13 +20,14 @@ from gpubof.retrieval.inverted import InvertedEncoder
 from gpubof.vectors import NoCache
 
 MOST_TRAINING_PICTURES = 2048  # so that learning takes bounded time and memory
+_MOST_RETAINED = 512  # pictures. More are described again when they are added
 _HOST = torch.device("cpu")
 
 
 def learn(engine: Engine, inputs: Inputs, cache: NoCache) -> Coder:
     """Fit the engine's channels to the pictures."""
     training = _training_part(inputs)
-    engine.fit(training, cache=cache)
+    engine.fit(training, cache=cache, retain=training.batches.retain)
     return Coder().fit(engine, training, cache)
 
 
@@ -54,7 +55,7 @@ def _training_part(inputs: Inputs) -> Inputs:
     """All of a small collection, or else a random sample of it."""
     batches = inputs.batches
     if len(batches) <= MOST_TRAINING_PICTURES:
-        return replace(inputs, batches=replace(batches, retain=True))
+        return replace(inputs, batches=replace(batches, retain=len(batches) <= _MOST_RETAINED))
     generator = np.random.default_rng(batches.context.seed)
     chosen = np.sort(generator.choice(len(batches), MOST_TRAINING_PICTURES, replace=False))
     images = inputs.images
@@ -73,10 +74,6 @@ class _Sample(Source):
 
     def __len__(self) -> int:
         return len(self.chosen)
-
-    @property
-    def worth_retaining(self) -> bool:
-        return False
 
     @cached_property
     def weights(self) -> np.ndarray:

@@ -24,6 +24,7 @@ from gpubof.runtime.threads import thread_map
 
 _SCORES = PerDevice(1 << 22, 1 << 27)  # in one batch's table
 _EXPANSION_WEIGHT = 0.5
+_LEAST_SPREAD = 1e-5  # of those scores, most of which are 0 if the pictures have few points
 _BACKGROUND = 4096  # the most pictures whose scores tell what is usual for a query
 
 
@@ -111,7 +112,9 @@ class Ranker:
                 return segment.arrays.tensor(f"{at}.{name}", self.device)
 
             if isinstance(values, Terms):
-                lists = Lists(*map(stored, Lists._fields[:3]), len(segment.kept))
+                lists = Lists(
+                    stored("starts"), stored("rows"), stored("signatures"), len(segment.kept)
+                )
                 sums = vote(values, lists, table, self.context.backend).float()
             else:
                 sums = inner_products(values, stored("vectors"))
@@ -151,7 +154,11 @@ def best_places(scores: torch.Tensor, k: int) -> torch.Tensor:
 
 
 def standardised(scores: torch.Tensor) -> torch.Tensor:
-    """Each row less its median, in units of the way from there to its 90th percentile."""
+    """Each row less its median, in units of the way from there to its 90th percentile.
+
+    Unlike the mean and the deviation, these do not move with the few pictures that match.
+    """
     sample = scores[:, :: -(-scores.shape[1] // _BACKGROUND)].sort().values
-    median, high = (sample[:, (sample.shape[1] - 1) * tenths // 10, None] for tenths in (5, 9))
-    return (scores - median) / (high - median).clamp(min=1e-5)
+    last = sample.shape[1] - 1
+    median, high = sample[:, last // 2, None], sample[:, last - last // 10, None]
+    return (scores - median) / (high - median).clamp(min=_LEAST_SPREAD)

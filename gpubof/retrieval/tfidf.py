@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from gpubof.core.learnt import require_tensor
-from gpubof.core.ragged import owners_of, upload
+from gpubof.core.ragged import offsets_of, owners_of, upload
 from gpubof.data.batches import Batches
 from gpubof.data.sources.base import Batch
 from gpubof.ops.inverted_file import Terms
-from gpubof.retrieval.inverted import Assigned, Groups, InvertedEncoder, sums_by_picture
+from gpubof.retrieval.inverted import Assigned, Groups, InvertedEncoder
 from gpubof.runtime.context import Context
 from gpubof.vocabulary.kmeans import Vocabulary
 
@@ -20,9 +20,9 @@ _UNIT = 1 << 16  # of the squared weights, which are whole numbers so that they 
 class TfIdf(InvertedEncoder):
     """The textbook baseline for an `ImageIndex`: the cosine of two pictures' weighted word counts.
 
-    A word's weight is ln(n / m), where m of the n pictures given to `fit` have it. The weights are
-    learnt with the words, and stay fixed as the index grows. A word that no picture had counts as
-    if one had.
+    A word's weight is ln(n / m), where m of the n pictures that teach the words have it. Like the
+    words, the weights stay fixed as the index grows. A word that no picture had counts as if one
+    had.
 
     Parameters
     ----------
@@ -88,4 +88,4 @@ class TfIdf(InvertedEncoder):
     def self_scores(self, terms: Terms) -> torch.Tensor:
         keys = owners_of(terms.offsets, len(terms.words)) << 32 | terms.words
         repeats = torch.searchsorted(keys, keys, right=True) - torch.searchsorted(keys, keys)
-        return sums_by_picture(terms.weights * repeats, terms.offsets)
+        return offsets_of(terms.weights * repeats)[terms.offsets].diff()

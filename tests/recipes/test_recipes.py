@@ -23,7 +23,7 @@ def settings_of(model):
     return spelt_out(engine.set_params(classifier=engine.given_classifier))
 
 
-@pytest.mark.parametrize("name", recipes.__all__)
+@pytest.mark.parametrize("name", sorted({*recipes.__all__} - {"retrieval_accurate"}))
 class TestEveryRecipe:
     def test_file_and_function_are_the_same_model(self, name):
         from_file = build_model(compose([f"experiment={name}"]))

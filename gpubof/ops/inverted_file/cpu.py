@@ -34,7 +34,7 @@ def _vote(
             for entry in range(first, last):
                 differing = count_set_bits(low ^ signatures[entry, 0])
                 differing += count_set_bits(high ^ signatures[entry, 1])
-                row = np.uint64(rows[entry] & MOST_PICTURES - 1)
-                sums[row] += weight * table[np.uint64(differing)]
+                picture = np.uint64(rows[entry] & MOST_PICTURES - 1)
+                sums[picture] += weight * table[np.uint64(differing)]
         for row in range(scores.shape[1]):
             scores[query, row], sums[row] = sums[row], 0
