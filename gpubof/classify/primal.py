@@ -20,7 +20,7 @@ from gpubof.core.ragged import upload
 TOLERANCE = 1e-3  # the share of a class's objective that may be left to gain
 _ROUGH_TOLERANCE = 0.1  # which is close enough for a temperature
 # L-BFGS ends well within its bound, so sweeps need a lower one to end as near the minimum.
-_SWEEPS_TOLERANCE, _ROUGH_SWEEPS_TOLERANCE = 2e-5, 0.01
+_SWEEPS_TOLERANCE, _ROUGH_SWEEPS_TOLERANCE = 2e-5, 0.05
 _MOST_SWEEPS = 800
 _LEAST_SWEPT, _MOST_SWEPT = 1e-9, 1e4  # values of C, beyond which sweeps overflow or crawl
 _NO_POINTS = np.arange(0)
