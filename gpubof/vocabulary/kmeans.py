@@ -168,8 +168,10 @@ def _cluster(
     size, device = len(centres), descriptors.device
     generator = np.random.RandomState(int(context.seed))
     generator.permutation(len(descriptors))  # FAISS draws this first, to choose its own start
-    # Whole numbers add exactly in any order. Every point starts in a spare last cluster.
-    exact = torch.int64 if descriptors.dtype == torch.uint8 else torch.float64
+    # Whole numbers add exactly in any order, and on a CPU torch adds them fastest as float64.
+    whole = descriptors.dtype == torch.uint8 and not descriptors.is_cpu
+    exact = torch.int64 if whole else torch.float64
+    # Every point starts in a spare last cluster.
     sums = torch.zeros((size + 1, descriptors.shape[1]), dtype=exact, device=device)
     before = torch.full((len(descriptors),), size, device=device)
     with context.progress("k-means", rounds, "rounds") as advance:

@@ -32,6 +32,7 @@ from gpubof.ops.common.simd import (
     store,
     store_totals,
 )
+from gpubof.ops.common.simd_memory import prefetch
 from gpubof.ops.word_search.cpu_lanes import keep_lowest, scores_of, tile_at
 from gpubof.ops.word_search.cpu_pruning import (
     PANEL,
@@ -43,14 +44,14 @@ from gpubof.ops.word_search.cpu_pruning import (
     mark_candidates,
     sketch_group,
 )
-from gpubof.ops.word_search.cpu_sketches import MOST_AXES, Sketches, no_sketches, sketch_words
+from gpubof.ops.word_search.cpu_sketches import Sketches, no_sketches, sketch_words
 from gpubof.runtime.threads import slices, thread_map
 
 _BLOCK = 512  # descriptors that meet a panel while it is in the cache, if there are several
 _SPARSE = 2 if has_byte_product() else 6  # rows for each word, up to which pairs are the quicker
 _FAR = 2**30  # the score of a word that only fills a tile
 _THREAD_DISTANCES = 1 << 19  # fewer are not worth handing to another thread
-_FEWEST_TO_SKETCH = 1 << 24  # with fewer distances, making the words' sketches does not pay
+_FEWEST_TO_SKETCH = 1 << 14  # with fewer descriptors, making the words' sketches does not pay
 _FEWEST_WORDS = 128  # for each neighbour; with fewer, the sketches rule out too little
 _MOST_NEIGHBOURS = 16  # with more, the guesses would be half of the first panel
 _WIDEST = 384  # wider words are not sketched, since finding their axes takes cubic time
@@ -72,7 +73,7 @@ class Workspace(NamedTuple):
 
     @classmethod
     def of(cls, rows: int, k: int) -> "Workspace":
-        sizes = PANEL + LANES, _SPARSE * PANEL + LANES, max(_SPARSE * PANEL, MOST_AXES * LANES)
+        sizes = PANEL + LANES, (PANEL + 1) * LANES, PANEL * LANES
         terms, *lists = (aligned_empty(size, np.int32) for size in (rows, *sizes))
         return cls(terms, aligned_empty(rows * k, np.int64), *lists)
 
@@ -96,7 +97,7 @@ class WordSearch:
 
     def __call__(self, descriptors: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
         values, count, (size, width) = as_array(descriptors), len(descriptors), self._values.shape
-        self._searched += count * size
+        self._searched += count
         few = k <= _MOST_NEIGHBOURS and k * _FEWEST_WORDS < size
         prune = few and width <= _WIDEST and self._searched >= _FEWEST_TO_SKETCH
         sketches = self._sketches if prune else self._no_sketches
@@ -164,6 +165,10 @@ def _search(
                 # Both groups measure their guesses, and then the words that these do not rule out.
                 for turn in range(0 if prune else 2, 4):
                     row = first + (turn & 1) * LANES
+                    if turn == 3 and not panel:
+                        ahead = (done + first + len(work.terms)) * descriptors.shape[1]
+                        for at in range(0, SHORT_LANES * descriptors.shape[1], 64):
+                            prefetch(descriptors, ahead + at)
                     if prune and turn == 2:
                         mark_candidates(first, sketches, panel, count, guessed, pruning)
                     if turn < 2:
@@ -172,7 +177,7 @@ def _search(
                         found = list_marked(turn & 1, panel, count, pruning, listed)
                     if prune and turn >= 2:
                         paired = list_pairs(
-                            turn & 1, panel, listed, found, _SPARSE * found, pruning, work.pairs
+                            turn & 1, panel, listed, found, _SPARSE, pruning, work.pairs
                         )
                         if paired:
                             _measure_pairs(block, row, k, words, paired, work)

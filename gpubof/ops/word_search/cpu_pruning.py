@@ -38,8 +38,9 @@ from gpubof.ops.word_search.cpu_sketches import (
 )
 
 PANEL = 1024  # words searched at once
+_SAMPLE = 16  # words whose marks stand for all
 _HIGHEST = 2**15 - 1
-_FLOAT_ERROR = 3e-3  # of a sketch made in float32, as a part of the vector's length
+_FLOAT_ERROR = 3e-3  # of a rest made in float32, as a part of the vector's length
 
 
 class Pruning(NamedTuple):
@@ -97,7 +98,7 @@ def sketch_group(
     store(own.rests, first, rests)
     squares = squares + to_float(rests * rests) * (1 / REST_UNIT**2)
     store(own.biases, first, truncate(squares * (0.5 / 2**SHIFT)))
-    store(own.errors, first, sqrt(errors) + sqrt(norms) * _FLOAT_ERROR + (words.error + 0.05))
+    store(own.errors, first, sqrt(errors + norms * _FLOAT_ERROR**2) + (words.error + 0.05))
 
 
 @inlined
@@ -120,17 +121,18 @@ def guess(first: int, words: Sketches, panel: int, size: int, k: int, own: Pruni
             word = panel + place
             rows = word, word + 1, word + 2, word + 3
             sums = products(own.coordinates, starts, words.coordinates, rows, depth)
-            # These stay in memory between tiles, to leave the registers to the products.
-            lowest, guesses = load(own.lowest, 0), load(own.guesses, guessed)
-            places, biases = splat(np.int16(place)), load(own.lowest, SHORT_LANES)
+            # What outlasts a tile stays in memory, to leave the registers to the products.
+            least, biases = splat(np.int16(_HIGHEST)), load(own.lowest, SHORT_LANES)
             for i in range(4):
                 values = as_shorts(sums[2 * i] >> SHIFT, sums[2 * i + 1] >> SHIFT)
                 values = values + biases + words.biases[np.uint64(word + i)]
                 store(own.estimates, (place + i) * SHORT_LANES, values)
-                guesses = where(values < lowest, places, guesses)
-                lowest, places = minimum(lowest, values), places + 1
-            store(own.lowest, 0, lowest)
-            store(own.guesses, guessed, guesses)
+                least = minimum(least, values & ~3 | i)
+            lowest = load(own.lowest, 0)
+            store(own.lowest, 0, minimum(lowest, least))
+            places = where(least < lowest, splat(np.int16(place)), load(own.guesses, guessed))
+            store(own.guesses, guessed, places)
+        store(own.guesses, guessed, load(own.guesses, guessed) | load(own.lowest, 0) & 3)
         guessed += SHORT_LANES
     return guessed
 
@@ -182,11 +184,11 @@ def list_marked(half: int, panel: int, size: int, own: Pruning, listed: Any) -> 
 def list_pairs(
     half: int, panel: int, listed: Any, found: int, most: int, own: Pruning, pairs: Any
 ) -> int:
-    """List 16 · word + lane for each mark of the listed words, or give 0 if there are too many."""
+    """List 16 · word + lane for each mark of the listed words, unless a word has over `most`."""
     count = 0
-    for at in range(found):
+    for at in range(min(found, _SAMPLE)):
         count += count_set_bits(own.marks[np.uint64(listed[at] - panel)] >> half * LANES & 0xFFFF)
-    found, count = found if count <= most else 0, 0
+    found, count = found if count <= most * min(found, _SAMPLE) else 0, 0
     for at in range(found):
         marks = own.marks[np.uint64(listed[at] - panel)] >> half * LANES
         count = append_places(pairs, count, marks, listed[at] * LANES)
