@@ -8,6 +8,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from gpubof.cli.settings import CONFIG_FOLDER
 from gpubof.core.errors import UserError
+from gpubof.experiment.results import RETRIEVAL
 from gpubof.experiment.settings import STAGE_GROUPS
 
 _FIXED_LISTS = ("BasicSweeper", "ListSweeper")  # the sweepers that never look at a score
@@ -21,6 +22,8 @@ def is_optimiser(sweeper: Any) -> bool:
 
 def require_validation(config: DictConfig, swept: Collection[str] = ()) -> None:
     """Refuse to give an optimiser test scores. Each job will give the `swept` keys a value."""
+    if config.get("task") == RETRIEVAL:  # which has no split: its data is the validation set
+        return
     split = config.get("split") or {}
     if split.get("val") or split.get("folds") or split.get("scored") == "val":
         return

@@ -10,8 +10,10 @@ from sklearn.metrics import average_precision_score
 from support import command, refusal, results_of, rows_of
 from written_results import without_plots
 
-from gpubof import ImageIndex, list_pictures
+from gpubof import ImageIndex, list_pictures, recipes
 from gpubof.cache.fingerprints import settings_of
+from gpubof.channel import STAGES
+from gpubof.cli.optimisers import require_validation
 from gpubof.cli.settings import build_job, compose
 
 
@@ -33,7 +35,8 @@ def job(folder, *overrides):
 
 def described(index):
     engine = index.engine()
-    return settings_of([engine.channels, engine.max_side, index.verify, index.expand])
+    channels = [[one.weight, one.max_side, *map(one.stage, STAGES)] for one in engine.channels]
+    return settings_of([channels, engine.max_side, index.verify, index.expand])
 
 
 def test_the_figures_are_scikit_learns_for_pythons_default_index(scenes, tmp_path):
@@ -55,6 +58,12 @@ def test_the_figures_are_scikit_learns_for_pythons_default_index(scenes, tmp_pat
     rows = rows_of(tmp_path / "predictions.csv")
     assert [float(row["average_precision"]) for row in rows] == pytest.approx(precisions, abs=1e-6)
     assert result["recall_at_1"] == np.mean([row["label"] == row["predicted"] for row in rows]) < 1
+
+
+def test_the_accurate_recipe_is_the_same_as_a_file_and_as_a_function():
+    settings = compose(["experiment=retrieval_accurate"])
+    assert described(build_job(settings).model) == described(recipes.retrieval_accurate())
+    require_validation(settings)  # an optimiser may tune it
 
 
 @pytest.mark.slow
