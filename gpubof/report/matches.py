@@ -10,7 +10,8 @@ import numpy as np
 from gpubof.report.classes import relative_path
 from gpubof.report.html import render, thumbnail
 from gpubof.retrieval.collection import Collection
-from gpubof.retrieval.index import ImageIndex, Match
+from gpubof.retrieval.index import ImageIndex
+from gpubof.retrieval.passes import Match
 from gpubof.runtime.files import write_text
 from gpubof.runtime.progress import Progress
 from gpubof.runtime.threads import thread_map
