@@ -78,8 +78,8 @@ def run(inputs: Inputs, page: Page) -> None:
     beside_torch("the command on 30 images", *small, "device=cpu")
     again("the demo, run again", "device=cpu")
     again("the main job, run again", *job(inputs)[1], "device=cpu")
-    sweep = "-m", "seed=0,1", "classifier.C=1,10", "hydra.sweep.dir=sweep", "device=cpu"
-    again("a finished sweep of 4 jobs, run again", *sweep)
+    sweep = "-m", "seed=0,1,2", "classifier.C=1,3,10,30", "hydra.sweep.dir=sweep", "device=cpu"
+    again("a finished sweep of 12 jobs, run again", *sweep)
     row("Ctrl-C, while images are encoded", time_to_stop(inputs), 2)
     first = gpubof_run(NUMBA_CACHE_DIR=str(scratch / "kernels"))
     row("the demo's first run, with compiling", first.seconds, 12)

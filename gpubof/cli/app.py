@@ -15,6 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from gpubof.cli.composition import composing
+from gpubof.cli.finished_sweeps import FinishedSweep
 from gpubof.cli.main import SUBCOMMANDS
 from gpubof.cli.messages import ending_on_mistakes, print_any_name
 from gpubof.cli.optimisers import is_optimiser, require_validation
@@ -118,5 +119,8 @@ def main(arguments: list[str]) -> int:
 
 def _launch(arguments: list[str]) -> None:
     quoted = quote_paths(arguments)
-    with hydra_process(quoted), composing(), composing_once(quoted), sweep_resolvers():
+    if (sweep := FinishedSweep(arguments, quoted)).report_if_unchanged():
+        return
+    with hydra_process(quoted), composing(), composing_once(quoted, sweep.add), sweep_resolvers():
         hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run_job)()
+    sweep.record()

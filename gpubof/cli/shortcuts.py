@@ -1,7 +1,7 @@
 """Composing each job's settings once. Hydra does it twice, which is most of a repeated job."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -21,13 +21,16 @@ _LEAVES_THE_MODE = re.compile(
 
 
 @contextmanager
-def composing_once(arguments: Sequence[str]) -> Iterator[None]:
-    """Around the Hydra application that has these arguments."""
+def composing_once(
+    arguments: Sequence[str], planned: Callable[[DictConfig], None]
+) -> Iterator[None]:
+    """Around the Hydra application that has these arguments. `planned` sees a sweep's jobs."""
     checked: dict[tuple[str, ...], DictConfig] = {}
 
     def check_jobs(sweeper: Any, batch: Sequence[Sequence[str]]) -> None:
         for job in batch:
             config = _LOAD(sweeper.hydra_context.config_loader, sweeper.config, list(job))
+            planned(config)
             if len(checked) < _MOST_KEPT:
                 checked[tuple(job)] = config
 

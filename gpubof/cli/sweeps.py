@@ -59,7 +59,7 @@ def _start_in_worker() -> SweepStart:
     return SweepStart()
 
 
-def _as_written(config: DictConfig) -> Settings:
+def as_written(config: DictConfig) -> Settings:
     """The settings, even of a job that will fail because they cannot be resolved."""
     with suppress(Exception):
         return resolve(config)
@@ -69,9 +69,9 @@ def _as_written(config: DictConfig) -> Settings:
 
 def job_name(*, _root_: DictConfig) -> str:
     """A job's folder within its sweep's: where its settings ran before, or else a new name."""
-    settings, hydra = _as_written(_root_), _root_.hydra
+    settings, hydra = as_written(_root_), _root_.hydra
     sweep, identity = Path(hydra.runtime.cwd, hydra.sweep.dir), settings_id(settings)
-    if (started := start_of(sweep)) and identity in (known := _jobs_by_settings(sweep, started)):
+    if (started := start_of(sweep)) and identity in (known := jobs_by_settings(sweep, started)):
         return known[identity]
     words = [settings.get("row"), f"seed{settings.get('seed')}", identity[:12]]
     return re.sub(r"[^\w.-]", "_", "-".join(str(word)[:40] for word in words if word))
@@ -85,8 +85,11 @@ def start_of(sweep: Path) -> int | None:
 
 
 @lru_cache(maxsize=1)
-def _jobs_by_settings(sweep: Path, started: int) -> dict[str, str]:
-    """Read once for each start of a sweep, so that the cost does not grow with its square."""
+def jobs_by_settings(sweep: Path, started: int) -> dict[str, str]:
+    """Each job's folder by its `settings_id`.
+
+    They are read once for each start of a sweep, so that the cost does not grow with its square.
+    """
     found: dict[str, str] = {}
     for job in jobs_under(sweep):
         name = job.relative_to(sweep).as_posix()
@@ -97,7 +100,7 @@ def _jobs_by_settings(sweep: Path, started: int) -> dict[str, str]:
         except (OSError, UserError):  # unfinished, so only Hydra's file has its settings
             with suppress(Exception):
                 config: Any = OmegaConf.load(job / JOB_SETTINGS[0])
-                found.setdefault(settings_id(_as_written(config)), name)
+                found.setdefault(settings_id(as_written(config)), name)
     return found
 
 
@@ -133,7 +136,7 @@ def recording_failure(config: DictConfig, folder: RunFolder) -> Iterator[None]:
         try:
             with folder.held():
                 log.error("failed: %s", reason, exc_info=explained is None)
-                folder.record_failure(_as_written(config), reason)
+                folder.record_failure(as_written(config), reason)
         except (UserError, OSError):  # the folder is what failed, so not even its log is written
             print(f"failed: {reason}", file=sys.stderr)
         raise JobFailed(f"not every job finished. The first to fail: {reason}") from None

@@ -10,7 +10,7 @@ from gpubof.experiment.results import FAILURE, MODEL, PREDICTIONS, RESULT, SPLIT
 from gpubof.runtime.outputs import EARLIER, OutputFolder, is_marked, written_in
 
 RUN, REPORT, LOG, DEMO = "run", "report", "log", "demo"  # the kinds of our files
-PAGE, PLOTS, SWEEP_SETTINGS = "report.html", "plots", "multirun.yaml"
+PAGE, PLOTS, SWEEP_SETTINGS, LOG_NAME = "report.html", "plots", "multirun.yaml", "gpubof.log"
 JOB_SETTINGS = (".hydra/config.yaml", ".hydra/hydra.yaml", ".hydra/overrides.yaml")
 _LOG_LINE = re.compile(r"\[\d{4}-[\d :,-]+\]\[[\w.]+\]\[[A-Z]+\] - |\Z")
 
@@ -24,8 +24,8 @@ def _recognise(folder: Path, listed: set[str]) -> dict[str, str]:
     """Files that are known as ours by their contents, since releases before 0.3.0 kept no list."""
     results = {name: find_result(folder, name) for name in (RESULT, FAILURE)}
     found = {name: RUN for name, result in results.items() if result or name in listed}
-    if _LOG_LINE.match(_text(folder / "gpubof.log", 200)):
-        found["gpubof.log"] = LOG
+    if _LOG_LINE.match(_text(folder / LOG_NAME, 200)):
+        found[LOG_NAME] = LOG
     if not listed:
         if ours := is_our_hydra_file(folder / ".hydra/hydra.yaml"):
             found |= dict.fromkeys(JOB_SETTINGS, RUN)

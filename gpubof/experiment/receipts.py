@@ -22,6 +22,7 @@ from gpubof.cache.fingerprints import fingerprint, own_code, settings_of
 from gpubof.core.errors import ResultWarning
 from gpubof.data.sources.dataset import DataSet
 from gpubof.data.sources.folders import Item
+from gpubof.experiment.results import COMPUTATION
 from gpubof.runtime import machine
 from gpubof.runtime.files import file_digest
 
@@ -43,6 +44,7 @@ def job_key(config: Mapping[str, Any]) -> str | None:
         settings_of([stages, named_files(config)], files=True),
         sorted(item for item in os.environ.items() if _DECIDING.match(item[0])),
         _installation(),
+        COMPUTATION,
     )
 
 

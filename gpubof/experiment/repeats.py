@@ -73,7 +73,7 @@ class Repeats:
         if self._key is None or reads_its_own:
             return None
         if self._folder.in_sweep and (self._folder.path / RESULT).exists():
-            return self._left_as_it_is()
+            return self.left_as_it_is()
         started = time.perf_counter()
         if self._caches and (entry := Store().open(self._key)):
             with entry[0]:
@@ -100,7 +100,8 @@ class Repeats:
         with noting_digests() as digests, self._folder.when_finished(leave_receipt):
             yield data
 
-    def _left_as_it_is(self) -> Result | None:
+    def left_as_it_is(self) -> Result | None:
+        """The result in a sweep's folder, if its receipt still holds."""
         folder = self._folder
         try:
             receipt = json.loads((folder.path / _RECEIPT).read_bytes())

@@ -112,7 +112,7 @@ def test_stale_jobs_are_redone_or_kept_apart(monkeypatch, changed):
     if changed == "pictures":
         change_a_picture()
     else:
-        for module in ("run", "changes"):
+        for module in ("run", "changes", "receipts"):
             monkeypatch.setattr(f"gpubof.experiment.{module}.COMPUTATION", 99)
     assert sweep("out", "seed=1") == (0, ["1A", "1B"])
     assert sweep("out", "seed=0,1") == (1, ["2"])

@@ -160,6 +160,28 @@ def test_a_sweep_notices_changed_pictures_and_damaged_receipts(root, tmp_path):
 
 
 @pytest.mark.slow
+def test_only_the_very_same_sweep_is_answered_without_hydra(root, tmp_path, monkeypatch):
+    def launches(*overrides):
+        done = command("-m", *SMALL, f"data.root={root}", f"hydra.sweep.dir={sweep}", *overrides)
+        assert done.returncode == 0, done.stderr
+        tables.append(done.stdout.partition("\n\n")[2])
+        return "Launching" in done.stdout
+
+    sweep, tables, both = tmp_path / "sweep", [], "classifier.C=1,2"
+    assert [launches(both), launches(both)] == [True, False]
+    assert "classifier.C" in tables[0] and tables[0] == tables[1]
+    assert [launches("classifier.C=2,1"), launches(both), launches(both)] == [True, True, False]
+    next(sweep.glob("*/predictions.csv")).unlink()
+    assert [launches(both), launches(both)] == [True, False]
+    shutil.rmtree(next(sweep.glob("seed*")))
+    assert launches(both) and len(results_of(sweep)) == 2
+    for value in "34":
+        monkeypatch.setenv("COST", value)
+        assert launches("classifier.C='${oc.decode:${oc.env:COST}}'")
+    assert len(results_of(sweep)) == 4
+
+
+@pytest.mark.slow
 def test_the_demo_and_a_sweep_are_repeated_without_torch(tmp_path):
     sweep = "-m", *SMALL, "classifier.C=1,2"
     done = python("-m", "gpubof", *sweep, "hydra.sweep.dir=first", cwd=tmp_path)
