@@ -7,9 +7,12 @@ from harness import Timed, gpubof_run, script_run
 from inputs import Inputs
 from page import Page, times
 
+from gpubof.ops.common.cpu_products import has_byte_product
 from gpubof.runtime.threads import allowed_cores
 
-TARGET, MOST_MB = 5, 2048
+TARGET, TARGET_WITHOUT_VNNI, ACCURATE_TARGET, MOST_MB = 8, 5, 3, 2048
+# Numba then compiles as for a processor with neither VNNI nor AVX-512.
+ONLY_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt"}
 OTHERS = ("backend=library", "selection=iks", "experiment=fast", "experiment=accurate")
 
 
@@ -55,6 +58,7 @@ def run(inputs: Inputs, page: Page) -> None:
         ratio, peak = times(classic.seconds / done.seconds), f"{done.peak_mb:,.0f}"
         if target:
             ratio = page.ratio(f"the main job, {name}", done.seconds, classic.seconds, target)
+        if target and "default" in name:
             peak = page.judged(f"MiB of {name}", peak, done.peak_mb <= MOST_MB, f"{MOST_MB:,}")
         accuracy = f"{done.result['mean_class_accuracy']:.1%}"
         page.row(name, f"{done.seconds:.1f}", ratio, accuracy, peak)
@@ -64,8 +68,9 @@ def run(inputs: Inputs, page: Page) -> None:
     page.heading("The main job")
     page.text(
         f"""Caltech-101, from process start to exit, with nothing cached but compiled kernels. The
-        default is the median of three runs, and the others run once. Its targets are {TARGET}× and
-        {MOST_MB:,} MiB."""
+        default is the median of three runs, and the others run once. Its targets are
+        {MOST_MB:,} MiB, and {TARGET}× on a processor with VNNI or {TARGET_WITHOUT_VNNI}× on one
+        without. The target of `experiment=accurate` is {ACCURATE_TARGET}×."""
     )
     page.table("run", "seconds", "against the classic", "mean per class, seed 0", "peak MiB")
     others = [*inputs.size(OTHERS, ["experiment=fast"]), *["experiment=cnn"] * inputs.cnn]
@@ -73,11 +78,15 @@ def run(inputs: Inputs, page: Page) -> None:
         gpubof_run(setting, "vocabulary.size=64")  # compiles on the demo, to spare a repeat
     classic = script_run(inputs.baseline, root)
     runs = {"classic": row("classic: VLFeat, FAISS, libsvm", classic)}
-    runs["default"] = default = row("gpubof's default", default_run(inputs), TARGET)
-    without_vnni = gpubof_run(*settings, ONEDNN_MAX_CPU_ISA="AVX2")
-    row("the default, `ONEDNN_MAX_CPU_ISA=AVX2`", without_vnni)
+    target: int | None = TARGET if has_byte_product() else TARGET_WITHOUT_VNNI
+    runs["default"] = default = row("gpubof's default", default_run(inputs), target)
+    if has_byte_product() and not inputs.quick:  # it compiles every kernel again
+        without_vnni = gpubof_run(*settings, **ONLY_AVX2)
+        row("the default, compiled for AVX2 without VNNI", without_vnni, TARGET_WITHOUT_VNNI)
     for setting in others:
-        runs[setting.partition("=")[2]] = row(f"`{setting}`", gpubof_run(*settings, setting))
+        done = gpubof_run(*settings, setting)
+        target = ACCURATE_TARGET if setting == "experiment=accurate" else None
+        runs[setting.partition("=")[2]] = row(f"`{setting}`", done, target)
     stages = dict(default.result["seconds"])
     outside = default.seconds - stages.pop("total")
     page.text(
