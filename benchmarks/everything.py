@@ -31,14 +31,17 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    sections = (*ON_CPU, "gpu")
+    sections = (*ON_CPU, "gpu", "tuned")
     parser.add_argument("data", type=Path, help="Caltech-101's folder of classes")
     parser.add_argument(
         "--only", nargs="+", choices=sections, metavar="SECTION", help=", ".join(sections),
-        default=sections if torch.cuda.is_available() else ON_CPU,
+        default=(*ON_CPU, *["gpu"] * torch.cuda.is_available()),
     )  # fmt: skip
     parser.add_argument("--quick", action="store_true", help="a smoke run on tiny inputs")
     parser.add_argument("--cnn", action="store_true", help="add the slow CNN recipe to main_job")
+    parser.add_argument(
+        "--aerial", type=Path, help="RSSCN7's folder of classes, for `--only tuned`"
+    )
     parser.add_argument("--plot", type=Path, help="a PNG of main_job's accuracy against time")
     parser.add_argument(
         "--baseline", type=Path, default=CLASSIC,

@@ -42,6 +42,7 @@ class Inputs:
     baseline: Path = CLASSIC
     plot: Path | None = None
     cnn: bool = False
+    aerial: Path | None = None
 
     def size(self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full

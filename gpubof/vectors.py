@@ -111,18 +111,17 @@ def vectors_of(
     def afresh(finish: Callable[[dict[View, Encoded]], Encoded] | None) -> Iterator[_Done]:
         with ExitStack() as stack:
             keeps = {view: stack.enter_context(cache.recording(view, inputs)) for view in fresh}
+            kept = [view for view in fresh if keeps[view] or finish is None]
 
             def work(batch: Batch) -> _Done:
                 parts = _encode(fresh, batch, batches)
-                if finish is None:
-                    return _Done(parts, None)
-                return _Done({view: parts[view] for view in fresh if keeps[view]}, finish(parts))
+                return _Done([parts[view] for view in kept], finish(parts) if finish else None)
 
             title = "classifying" if classify else "encoding"
             for done in batches.map(work, title, leader_only=classify is None):
-                for view, keep in keeps.items():
-                    if keep:
-                        keep(done.parts[view])
+                for view, part in zip(kept, done.parts, strict=True):
+                    if keep := keeps[view]:
+                        keep(part)
                 yield done
 
     def whole(parts: dict[View, Encoded]) -> Encoded:
@@ -132,7 +131,7 @@ def vectors_of(
     if not recorded:
         return (done.whole for done in afresh(whole) if done.whole)
     if fresh:
-        leading = (done.parts for done in afresh(None))
+        leading = (dict(zip(fresh, done.parts, strict=True)) for done in afresh(None))
     else:
         rows = recorded.pop(views[0])
         leading = ({views[0]: part} for part in rows.parts)
@@ -143,7 +142,7 @@ def vectors_of(
 
 
 class _Done(NamedTuple):
-    parts: dict[View, Encoded]  # those that are still needed
+    parts: list[Encoded]  # those still needed, without their channels, which ranks would copy
     whole: Encoded | None
 
 

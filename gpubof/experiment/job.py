@@ -81,7 +81,10 @@ class Job:
         if not (chosen := vars(engine).get("chosen_")):
             return {}
         names = self.config.get("channels") or ["channel"]
-        return {"chosen": chosen | {"weights": dict(zip(names, chosen["weights"], strict=True))}}
+        keys = "weights", "alone", "without"
+        return {
+            "chosen": chosen | {key: dict(zip(names, chosen[key], strict=True)) for key in keys}
+        }
 
 
 def counted(evaluation: Evaluation, images: dict[str, int]) -> Result:

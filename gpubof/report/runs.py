@@ -17,6 +17,7 @@ from gpubof.experiment.results import (
     Origin,
     Result,
     cautions_of,
+    choices_in_words,
     find_result,
     headline_of,
     origin_of,
@@ -77,6 +78,7 @@ class Run:
     warnings: tuple[str, ...]
     cautions: tuple[str, ...]  # shown wherever the accuracy is
     origin: Origin
+    chosen: str = ""  # what a tuner chose, in words
 
     @property
     def is_retrieval(self) -> bool:
@@ -199,6 +201,7 @@ def _as_run(folder: Path, settings: dict[str, str], choices: dict[str, str], res
         tuple(map(str, result["warnings"])),
         tuple(cautions_of(result)),
         origin_of(folder, result),
+        choices_in_words(result),
     )
 
 

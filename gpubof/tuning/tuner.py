@@ -145,6 +145,8 @@ class _Search:
         self._fitted: dict[int, Channel] = {}
         self._encodings: dict[int, Encoding] = {}
         self._outcomes: dict[Weights, Outcome] = {}
+        self._alone: dict[int, float] = {}
+        self._without: dict[int, float] = {}
         self._steps: list[dict[str, Any]] = []
         svm: Any = start.classifier
         self.has_cost = isinstance(svm, SVM) and svm.kernel == "linear" and svm.C != "auto"
@@ -182,8 +184,12 @@ class _Search:
     def encode_the_rest(self) -> None:
         for at in sorted(self._fitted.keys() - self._encodings.keys()):
             self._encodings[at] = self._trials.encode(self._fitted[at], self._mirror)
-        if len(self._encodings) > 1:
-            self._note("all channels", self._outcome_of(tuple(self._weights.values())))
+        if len(weights := tuple(self._weights.values())) > 1:
+            self._note("all channels", self._outcome_of(weights))
+            for at in self._weights:
+                self._alone[at] = self._score(self._encodings[at]).score
+                others = tuple(weight * (one != at) for one, weight in self._weights.items())
+                self._without[at] = self._outcome_of(others).score
 
     def choose_weights(self) -> None:
         for weights, outcome in search_weights(tuple(self._weights.values()), self._outcome_of):
@@ -201,7 +207,7 @@ class _Search:
     def result(self, images: int, has_all_vectors: bool) -> Tuned:
         kept = [at for at, weight in self._weights.items() if weight]
         channels = [self._fitted[at].set_params(weight=self._weights[at]) for at in kept]
-        classifier = clone(self._start.classifier)
+        classifier, places = clone(self._start.classifier), range(len(self._start.channels))
         choices = {
             "weights": self._all_weights(),
             "positions": self._positions,
@@ -209,6 +215,8 @@ class _Search:
             **({"C": self._cost} if self.has_cost else {}),
             "images": images,
             "steps": self._steps,
+            "alone": [*map(self._alone.get, places)],
+            "without": [*map(self._without.get, places)],
         }
         vectors = None
         if has_all_vectors:

@@ -10,7 +10,7 @@ import tempfile
 from functools import partial
 
 import pytest
-from support import SMALL, python, run, start, wait_for
+from support import SMALL, python, run, start, wait_for, write_folder
 
 from gpubof.runtime.ranks import Ranks
 
@@ -21,6 +21,16 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 def port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def on_two_ranks(tmp_path, port, settings):
+    torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
+    done = python(
+        *torchrun, f"--master-port={port}", "-m", "gpubof", *settings, cwd=tmp_path, **LOOPBACK
+    )
+    assert done.returncode == 0, done.stderr
+    (output,) = tmp_path.glob("outputs/*/*")
+    return json.loads((output / "result.json").read_text())
 
 
 @pytest.mark.slow
@@ -37,16 +47,8 @@ def test_two_ranks_give_one_processs_predictions(folder, tmp_path, port, channel
     for name in ("bars/a.png", "bars/b.png", "checks/c.png", "checks/d.png"):
         (root / name).write_text(name)
     settings = f"data.root={root}", "selection=iks", "selection.threshold=0.4", *SMALL, *channels
-    torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
-    done = python(
-        *torchrun, f"--master-port={port}", "-m", "gpubof", *settings, cwd=tmp_path, **LOOPBACK
-    )
-    assert done.returncode == 0, done.stderr
+    shared, alone = on_two_ranks(tmp_path, port, settings), run(tmp_path / "one", *settings)
     (output,) = tmp_path.glob("outputs/*/*")
-    shared, alone = (
-        json.loads((output / "result.json").read_text()),
-        run(tmp_path / "one", *settings),
-    )
     assert (output / "predictions.csv").read_text() == (
         tmp_path / "one/predictions.csv"
     ).read_text()
@@ -55,6 +57,14 @@ def test_two_ranks_give_one_processs_predictions(folder, tmp_path, port, channel
     assert len(shared["images_per_rank"]) == 2
     assert sum(shared["images_per_rank"]) == 24
     assert min(shared["images_per_rank"]) >= 10
+
+
+@pytest.mark.slow
+def test_two_ranks_make_one_processs_choices(tmp_path, port):
+    settings = f"data.root={write_folder(tmp_path / 'data', 16)}", "experiment=tuned", *SMALL
+    shared = on_two_ranks(tmp_path, port, settings)
+    assert shared["chosen"] == run(tmp_path / "one", *settings)["chosen"]
+    assert shared["chosen"]["images"] > 30 and shared["accuracy"] == 1
 
 
 @pytest.mark.slow

@@ -56,7 +56,8 @@ def test_it_keeps_the_channel_that_tells_and_is_the_model_that_it_chose(device, 
     choices = model.chosen_
     assert choices["weights"][0] == 0 < choices["weights"][1] and choices["images"] == 60
     assert [type(channel.features_) for channel in model.channels_] == [LocalColour]
-    assert model.score(unseen, LABELS) == 1
+    assert choices["alone"] == choices["without"][::-1] and choices["alone"][0] < 0.7
+    assert model.score(unseen, LABELS) == choices["alone"][1] == 1
     plain = small(LocalColour())
     settings = {"mirror": choices["mirror"], "classifier": SVM(C=choices["C"]), "device": device}
     by_hand = BagOfFeatures(channels=[plain], **settings).fit(images, LABELS)
@@ -104,8 +105,9 @@ def test_positions_stay_only_where_they_tell(place_tells):
 
 def test_very_few_images_leave_the_settings_as_they_were_given():
     model = model_of(DenseSIFT(cell=4), LocalColour()).fit(tinted(LABELS[:20]), LABELS[:20])
+    unknown = [None, None]
     given = {"weights": [1, 1], "positions": 1, "mirror": False, "C": 10}
-    assert model.chosen_ == given | {"images": 0, "steps": []}
+    assert model.chosen_ == given | {"images": 0, "steps": [], "alone": unknown, "without": unknown}
 
 
 def test_each_channel_encodes_the_training_images_once(monkeypatch):
@@ -210,6 +212,8 @@ def test_the_command_says_what_it_chose_and_the_cache_changes_nothing(tmp_path):
         tmp_path / "first/predictions.csv"
     )
     assert command("report", tmp_path / "first").returncode == 0
+    [page] = (tmp_path / "first").rglob("*.html")
+    assert line.removeprefix("chosen").strip() in page.read_text()
     shutil.copy(tmp_path / "first/model.safetensors", model := tmp_path / "model.safetensors")
     refused = command(
         f"hydra.run.dir={tmp_path}/borrowed", f"encoder={model}", "tuner=cross_validation"
