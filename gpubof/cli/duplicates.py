@@ -12,8 +12,8 @@ from gpubof.cli.searching import (
     progress,
     require_one_process,
     require_paths,
+    warn,
 )
-from gpubof.core.errors import UserError
 from gpubof.runtime.files import write_rows
 
 
@@ -34,8 +34,10 @@ def main(arguments: list[str]) -> int:
     from gpubof.retrieval.duplicates import find_duplicates
 
     given = Given(options.paths, PICTURE_SUFFIXES)
-    if given.problems:
-        raise UserError(str(next(iter(given.problems.values()))))
+    if not given.paths:
+        return given.report()
+    for problem in given.problems.values():  # folders without pictures
+        warn(problem)
     # A file that is named twice, or through a link, is no copy: deleting one would lose both.
     files: dict[str, str] = {}
     for path in given.paths:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from gpubof.cli.trust import add_trust_option, trusted_classes
-from gpubof.core.errors import UserError
+from gpubof.core.errors import ResultWarning, UserError
 
 if TYPE_CHECKING:
     from gpubof.retrieval.collection import Collection
@@ -88,8 +88,6 @@ def warn(message: object) -> None:
 @contextmanager
 def plain_warnings() -> Iterator[None]:
     """Print the block's warnings when it ends, without Python's file names and source lines."""
-    from gpubof.core.errors import ResultWarning
-
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ResultWarning)
         try:

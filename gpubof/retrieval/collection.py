@@ -7,13 +7,14 @@ path from the index, so that the index can move with its pictures or without the
 
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpubof.core.errors import UserError
+from gpubof.core.errors import ResultWarning, UserError
 from gpubof.data.sources.folders import pictures_under
 from gpubof.runtime.files import file_digest
 from gpubof.runtime.progress import Progress, no_progress
@@ -193,20 +194,31 @@ class Collection:
         """The files by real path, and the folders looked at, with whether that was at any depth."""
         found: dict[str, Picture] = {}
         scopes: dict[str, bool] = {}
+        empty = []
         for given in paths:
             if not os.path.isdir(path := os.path.expanduser(given)):
                 found.setdefault(_real(given), self._loose(given))
                 scopes.setdefault(os.path.dirname(_real(given)), False)
                 continue
             if not (names := [*pictures_under(path, suffixes)]):
-                raise UserError(
-                    f"{given} has no pictures, so nothing was changed. If it is a mount point, "
-                    "mount it. To drop its pictures from an index, use --forget"
-                )
+                empty.append(given)
+                continue
             place, real = self._place_of(given), os.path.realpath(path)
             scopes[real] = True
             for name in names:
                 found.setdefault(os.path.join(real, name), Picture(place, name))
+        stored = self._real_paths().values() if empty else ()
+        for given in empty:
+            real = os.path.realpath(os.path.expanduser(given))
+            if any(_is_within(path, real) for path in stored):
+                raise UserError(
+                    f"{given} has no pictures any more, so nothing was changed. If it is a mount "
+                    "point, mount it. To drop its pictures from the index, use --forget"
+                )
+            if not found:
+                raise UserError(f"{given} has no pictures")
+            if real != self._folder:  # which a pattern such as photos/* may take in
+                warnings.warn(f"{given} has no pictures", ResultWarning, stacklevel=2)
         return found, scopes
 
     def _loose(self, file: str) -> Picture:

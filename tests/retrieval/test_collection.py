@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpubof import UserError
+from gpubof import ResultWarning, UserError
 from gpubof.retrieval.collection import Collection
 
 SUFFIXES = frozenset([".png"])
@@ -121,9 +121,18 @@ def test_a_lost_mount_deletes_nothing(index, monkeypatch):
     with pytest.raises(UserError, match="trip is no longer mounted"):
         index.update("photos")
     os.remove(PHOTOS[0])
-    with pytest.raises(UserError, match="photos has no pictures"):
-        index.update("photos")
+    write("more/a.png")
+    with pytest.raises(UserError, match="photos has no pictures any more"):
+        index.update("more", "photos")
     assert index.printed() == PHOTOS
+
+
+def test_a_folder_that_never_had_pictures_stops_nothing(index):
+    os.mkdir("empty")
+    with pytest.warns(ResultWarning, match="empty has no pictures"):
+        assert index.update("empty", "photos") == NOTHING
+    with pytest.raises(UserError, match="empty has no pictures"):
+        index.update("empty")
 
 
 def test_pictures_that_were_added_in_python_are_not_added_twice(index):
