@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 
+from gpubof.core.errors import UserError
 from gpubof.core.ragged import counter_hash, offsets_of, owners_of, ranks_of, upload
 from gpubof.core.records import Features
 from gpubof.data.batches import Batches
@@ -19,7 +20,9 @@ def sample_points(training: Batches, count: int, context: Context) -> Features:
     per_image = -(-count // len(training))
     while True:
         draw = partial(_draw, per_image=per_image, seed=context.seed)
-        drawn = Features.join([*training.map(draw, "sampling")])
+        if not (parts := [*training.map(draw, "sampling")]):  # a command skips bad files
+            raise UserError("none of the files can be read, so there are no words to learn")
+        drawn = Features.join(parts)
         # If most points lie in a few images, an even draw is short, and those must give more.
         found = len(drawn.descriptors)
         if 4 * found >= count or int(drawn.counts.max()) < per_image:

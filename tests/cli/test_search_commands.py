@@ -107,6 +107,14 @@ def test_mistakes_are_refused_and_change_nothing(home, arguments, message):
 
 
 @pytest.mark.slow
+def test_no_index_is_made_of_bad_files_alone(home):
+    Path("bad.png").write_text("no picture")
+    message = refused("index", "bad.png", "-o", "new")
+    assert "bad.png is not a picture" in message
+    assert "error: none of the files can be read" in message
+
+
+@pytest.mark.slow
 def test_odd_names_stay_text_on_the_page_and_out_of_the_pairs(home):
     odd = ["<b>x&.png", "two words.png", "#1.png", os.fsdecode(b"\xff.png")]
     for number, name in enumerate(odd):
