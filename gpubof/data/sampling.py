@@ -33,7 +33,8 @@ def sample_points(training: Batches, count: int, context: Context) -> Features:
 def _draw(batch: Batch, per_image: int, seed: int) -> Features:
     features = batch.points
     values, zero = features.descriptors, features.zero
-    if values.dtype == torch.uint8 and not (zero or values.shape[1] % 4 or values.storage_offset()):
+    aligned = len(values) and not (values.shape[1] % 4 or values.storage_offset())
+    if values.dtype == torch.uint8 and aligned and not zero:
         values = values.contiguous().view(torch.int32)  # which torch reads three times as fast
     # A running count locates the usable points without making the host wait for their number.
     running = offsets_of((values.amax(1) != zero) | (values.amin(1) != zero))

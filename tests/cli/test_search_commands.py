@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from scenes import view, write_scenes
 from support import command, python
 from written_results import contents
@@ -112,6 +113,15 @@ def test_no_index_is_made_of_bad_files_alone(home):
     message = refused("index", "bad.png", "-o", "new")
     assert "bad.png is not a picture" in message
     assert "error: none of the files can be read" in message
+
+
+@pytest.mark.slow
+def test_a_picture_without_points_is_named_and_finds_nothing(home):
+    Image.new("L", (50, 50)).save("photos/flat.png")
+    assert re.search("no points.*flat.png", done("index", "photos", "-o", "new").stderr)
+    outcome = done("search", "new", "photos/flat.png", "-o", "found.html")
+    assert outcome.stdout == "query,rank,path,score\n"
+    assert "nothing was found for photos/flat.png" in outcome.stderr
 
 
 @pytest.mark.slow
