@@ -7,9 +7,8 @@ from typing import Self
 import torch
 
 from gpubof.encoding.shares import Additions
-from gpubof.ops.common.segments import row_blocks
-from gpubof.ops.moments import add_moments
-from gpubof.ops.moments.reference import FAINTEST
+from gpubof.ops.moments import sum_moments
+from gpubof.ops.moments.reference import FAINTEST, powers_of
 from gpubof.runtime.precision import full_precision
 
 _LEAST_VARIANCE = 1e-3  # of the sample's, so that no component collapses onto repeated points
@@ -46,17 +45,12 @@ class Mixture:
             mixture = cls(centre, spread, mass[:, 0] / mass.sum(), means, variances)
         return mixture
 
-    @full_precision()
     def moments(
         self, points: torch.Tensor, cells: torch.Tensor, cell_count: int, backend: str
     ) -> torch.Tensor:
         """(cells, K, 1 + 2d) sums of 1, x and x² over each cell's points, times the posteriors."""
-        factors = self._factors()
-        totals = factors.new_zeros((cell_count, *factors.shape))
-        for part in row_blocks(points, sum(factors.shape)):
-            terms = self._powers(points[part])
-            add_moments(totals, terms, terms @ factors.T, cells[part], backend)
-        return totals
+        mixture = self.centre, self.spread, self._factors()
+        return sum_moments(points, *mixture, cells, cell_count, backend)
 
     def split(self, moments: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return moments.tensor_split([1, 1 + len(self.centre)], -1)
@@ -82,7 +76,7 @@ class Mixture:
 
         Every point adds to every prior's entry, and so the priors count as one word of K entries.
         """
-        powers = self._powers(points)
+        powers = powers_of(points, self.centre, self.spread)
         with full_precision():
             logits = powers @ self._factors().T
         posteriors, one_word = logits.softmax(1), logits.new_zeros((len(points), 1)).long()
@@ -94,11 +88,6 @@ class Mixture:
         z *= self.variances.rsqrt()[components]
         yield Additions(rows, components, weights * z)
         yield Additions(rows, components, z.square_().neg_().add_(1).mul_(weights))
-
-    def _powers(self, points: torch.Tensor) -> torch.Tensor:
-        """(N, 1 + 2d) values of 1, x and x² for the standardised points."""
-        x = (points - self.centre).div_(self.spread)
-        return torch.cat([torch.ones_like(x[:, :1]), x, x.square()], 1)
 
     def _factors(self) -> torch.Tensor:
         """(K, 1 + 2d) factors that turn a point's powers into the logits of its posteriors."""

@@ -280,6 +280,7 @@ class TestEveryEncoder:
     def test_blocks_change_nothing(self, kind, fit, backend, monkeypatch):
         encoder, _, features = fit(kind, "uint8 projected", levels=1)
         whole = encoded(encoder, features, backend)
+        monkeypatch.setattr("gpubof.ops.moments.cpu._PART", 37)
         monkeypatch.setattr("gpubof.ops.common.segments._BLOCK", PerDevice(2000, 2000))
         for operation in ("projection", "local_codes"):
             monkeypatch.setattr(f"gpubof.ops.{operation}.cpu.POINTS_A_THREAD", 37)

@@ -1,7 +1,7 @@
-"""Exact products of whole-numbered vectors, with one vector in each of the 16 lanes.
+"""Products of vectors, with one vector in each of the 16 lanes. Those of whole numbers are exact.
 
-A "pack" is the 32 bits of a lane. Where the processor has VNNI, it holds four bytes, and
-otherwise two int16. A "group" is 16 vectors, stored as their first packs, then their second packs,
+A "pack" is the 32 bits of a lane. It holds one float32, two int16 or, where the processor has VNNI,
+four bytes. A "group" is 16 vectors, stored as their first packs, then their second packs,
 and so on. It is multiplied with a table, which has a vector in each row and whose dtype says what
 a pack holds. An int8 table meets unsigned bytes, and a uint8 table meets signed ones. `depth`
 counts the packs of a vector.
@@ -27,6 +27,7 @@ from gpubof.ops.common.simd import _shuffle as shuffle
 TILE = 8  # independent sums, which keep the multipliers busy
 _INT32, _INTEGERS = ir.IntType(32), Lanes(types.int32)
 _PACKS, _SHORTS = ir.VectorType(_INT32, LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
 @cache
@@ -125,6 +126,9 @@ def paired_products(builder: Any, result: Any, x: Any, y: Any) -> Any:
 
 
 def _add_products(builder: Any, dtype: Any, sums: Any, x: Any, y: Any) -> Any:
+    if dtype == types.float32:
+        terms = (builder.bitcast(v, _FLOATS) for v in (x, y, sums))
+        return builder.bitcast(call(builder, "llvm.fmuladd.v16f32", _FLOATS, *terms), _PACKS)
     if dtype == types.int16:
         return builder.add(sums, paired_products(builder, _PACKS, x, y))
     x, y = (y, x) if dtype == types.uint8 else (x, y)
@@ -168,7 +172,8 @@ def products(_: Any, groups: Any, starts: Any, table: Any, rows: Any, depth: Any
     Bytes may be multiplied without VNNI too, if no two neighbouring products overflow int16. Only
     the low 16 bits of the results are then right.
     """
-    result = types.UniTuple(_INTEGERS, len(starts) * len(rows))
+    lanes = Lanes(types.float32) if table.dtype == types.float32 else _INTEGERS
+    result = types.UniTuple(lanes, len(starts) * len(rows))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lefts, rights = (cgutils.unpack_tuple(builder, args[i]) for i in (1, 3))
@@ -190,6 +195,7 @@ def products(_: Any, groups: Any, starts: Any, table: Any, rows: Any, depth: Any
         totals = [builder.load(total) for total, _ in terms]
         if table.dtype == types.int8 and not has_byte_product():
             totals = [builder.add(x, builder.lshr(x, _PACKS([16] * LANES))) for x in totals]
+        totals = [builder.bitcast(x, context.get_value_type(lanes)) for x in totals]
         return context.make_tuple(builder, result, totals)
 
     return result(groups, starts, table, rows, types.int64), generate
@@ -248,3 +254,25 @@ def sum_of_squares(_: Any, array: Any, start: Any, count: Any) -> Any:
         return call(builder, "llvm.vector.reduce.add.v8i64", args[2].type, builder.load(total))
 
     return types.int64(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def add_multiple(_: Any, sums: Any, target: Any, table: Any, row: Any, factor: Any) -> Any:
+    """Add a multiple of a float32 table's row to the `target` row of another as wide."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        totals, terms = (
+            _row(context, builder, sums, *args[:2]),
+            _row(context, builder, table, *args[2:4]),
+        )
+        width = builder.extract_value(context.make_array(table)(context, builder, args[2]).shape, 1)
+        factors = as_lanes(context, builder, args[4], types.float32, Lanes(types.float32))
+        with rolled_loop(builder, builder.udiv(width, width.type(LANES))) as index:
+            total, term = (_load_packs(builder, start, index) for start in (totals, terms))
+            address = builder.gep(builder.bitcast(totals, _PACKS.as_pointer()), [index])
+            builder.store(
+                _add_products(builder, table.dtype, total, term, factors), address, align=1
+            )
+        return context.get_dummy_value()
+
+    return types.none(sums, types.int64, table, types.int64, types.float32), generate

@@ -1,37 +1,44 @@
-"""Sums of points' terms, weighted by their posteriors under a mixture."""
+"""Sums of points' powers, weighted by their posteriors under a Gaussian mixture."""
 
 import torch
 
 from gpubof.ops.dispatch import choose_kernel
 
 
-def add_moments(
-    totals: torch.Tensor, terms: torch.Tensor, logits: torch.Tensor, cells: torch.Tensor,
-    backend: str,
-) -> None:  # fmt: skip
-    """Add each point's terms, times the softmax of its logits, to its cell.
+def sum_moments(
+    points: torch.Tensor, centre: torch.Tensor, spread: torch.Tensor, factors: torch.Tensor,
+    cells: torch.Tensor, cell_count: int, backend: str,
+) -> torch.Tensor:  # fmt: skip
+    """Add each point's powers, times the softmax of their products with `factors`, to its cell.
+
+    A point's powers are 1, x and x², for x = (point − centre)/spread.
 
     Parameters
     ----------
-    totals : Tensor
-        (cells, K, d) float32, which is added to.
-    terms : Tensor
-        (N, d) float32, with N of at least 1.
-    logits : Tensor
-        (N, K) float32, which may be overwritten.
+    points : Tensor
+        (N, d), uint8 or float32.
+    centre, spread : Tensor
+        (d,) float32.
+    factors : Tensor
+        (K, 1 + 2d) float32, which turn the powers into the logits of the K components.
     cells : Tensor
-        (N,) int64.
+        (N,) int64, each below `cell_count`.
+    cell_count : int
     backend : {"auto", "fused", "library"}
+
+    Returns
+    -------
+    Tensor
+        (cell_count, K, 1 + 2d) float32.
 
     Examples
     --------
-    >>> totals = torch.zeros(1, 2, 1)
-    >>> add_moments(totals, torch.tensor([[4.0]]), torch.zeros(1, 2), torch.tensor([0]), "auto")
-    >>> totals.flatten()
-    tensor([2., 2.])
+    >>> point, one, cells = torch.tensor([[5.0]]), torch.ones(1), torch.tensor([0])
+    >>> sum_moments(point, one, one, torch.zeros(2, 3), cells, 1, "auto")[0].tolist()
+    [[0.5, 2.0, 8.0], [0.5, 2.0, 8.0]]
     """
-    if choose_kernel("moments", terms.device, backend) == "cpu":
-        from gpubof.ops.moments.cpu import add_moments as kernel
+    if choose_kernel("moments", points.device, backend) == "cpu":
+        from gpubof.ops.moments.cpu import sum_moments as kernel
     else:
-        from gpubof.ops.moments.reference import add_moments as kernel
-    kernel(totals, terms, logits, cells)
+        from gpubof.ops.moments.reference import sum_moments as kernel
+    return kernel(points, centre, spread, factors, cells, cell_count)

@@ -17,8 +17,6 @@ from gpubof.ops.common.simd import _call as call
 from gpubof.ops.common.simd import _shuffle as shuffle
 
 _INTEGERS, _SHORTS = Lanes(types.int32), Lanes(types.int16)
-# For each byte, the places of its set bits, padded to eight
-_SET_BITS = b"".join(bytes(i for i in range(8) if n >> i & 1).ljust(8, b"\0") for n in range(256))
 
 
 def _vector(bits: int, count: int = LANES) -> Any:
@@ -62,27 +60,6 @@ def scores_of(_: Any, keys: Any) -> Any:
         return builder.trunc(builder.ashr(args[0], _vector(64)([32] * LANES)), _vector(32))
 
     return _INTEGERS(keys), generate
-
-
-@intrinsic
-def append_places(_: Any, array: Any, count: Any, mask: Any, first: Any) -> Any:
-    """Store `first` + i for each set bit i of 16, and give the new count. It may write 16."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values, count, mask, first = args
-        table = context.insert_const_bytes(builder.module, _SET_BITS, "set_bits")
-        table, lanes = builder.bitcast(table, _vector(8, 8).as_pointer()), Lanes(types.int32, 8)
-        first = as_lanes(context, builder, first, types.int64, lanes)
-        for low in (0, 8):
-            byte = builder.and_(builder.lshr(mask, mask.type(low)), mask.type(255))
-            places = builder.zext(builder.load(builder.gep(table, [byte]), align=1), first.type)
-            places = builder.add(places, builder.add(first, first.type([low] * 8)))
-            end = _element(context, builder, array, values, count)
-            builder.store(places, builder.bitcast(end, places.type.as_pointer()), align=1)
-            count = builder.add(count, builder.ctpop(byte))
-        return count
-
-    return types.int64(array, types.int64, types.int64, types.int64), generate
 
 
 @intrinsic

@@ -27,7 +27,8 @@ from gpubof.ops.common.simd import (
     truncate,
     where,
 )
-from gpubof.ops.word_search.cpu_lanes import append_places, as_shorts, high_product
+from gpubof.ops.common.simd_lists import append_places
+from gpubof.ops.word_search.cpu_lanes import as_shorts, high_product
 from gpubof.ops.word_search.cpu_sketches import (
     BOX,
     LONGEST_REST,
