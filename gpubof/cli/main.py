@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 
 from gpubof.cli.messages import ending_on_mistakes
-from gpubof.cli.process import command_process, leave_quickly
+from gpubof.cli.process import command_process, keep_freed_memory, leave_quickly
 from gpubof.cli.signals import INTERRUPTED, stopping_promptly
 
 SUBCOMMANDS = (
@@ -36,7 +36,8 @@ def main() -> None:
 
 
 def console() -> None:
-    """`main` as a whole process, without the second that collecting imported modules would take."""
+    """`main` as a whole process, whose memory, garbage collector and exit are set for speed."""
+    keep_freed_memory()
     gc.set_threshold(_OBJECTS_OF_IMPORTS)
     gc.callbacks.append(lambda phase, details: gc.set_threshold(_OBJECTS_A_COLLECTION))
     try:

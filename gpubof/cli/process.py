@@ -1,6 +1,7 @@
 """What the command changes in its process, and puts back when it ends."""
 
 import atexit
+import ctypes
 import logging
 import os
 import re
@@ -13,6 +14,8 @@ from typing import Any
 import psutil
 
 _PREAMBLE = re.compile(r"\A(?:[\ufeff\s]|---|#(?![ \t]*@package).*)*")
+# glibc's M_MMAP_THRESHOLD, M_TRIM_THRESHOLD and M_TOP_PAD, in bytes
+_MALLOC_OPTIONS = {-3: 32 << 20, -1: 512 << 20, -2: 64 << 20}
 
 
 @contextmanager
@@ -40,6 +43,13 @@ def _restore_errors(stream: TextIOWrapper, errors: str | None) -> None:
     if stream.errors != errors:
         with suppress(OSError):  # this flushes, and a closed pipe is not ours to report twice
             stream.reconfigure(errors=errors)
+
+
+def keep_freed_memory() -> None:
+    """glibc would return each batch's arrays to the system, and fault their pages in again."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, value in _MALLOC_OPTIONS.items():
+            mallopt(option, value)
 
 
 def leave_quickly() -> None:
