@@ -24,6 +24,7 @@ from gpubof import find_duplicates, list_pictures
 from gpubof.runtime.threads import thread_map
 
 ORIGINALS = 1300
+KNOWN_COPIES = ("Faces_easy", "Leopards")  # Caltech-101's crops of Faces, and its mirrored pairs
 LEAST_FOUND, MOST_WRONG = 0.97, 0.01
 
 
@@ -84,11 +85,17 @@ def compare(collection: Collection, page: Page) -> None:
     cell = page.judged("wrong duplicates", f"{wrong:.1%}", wrong <= MOST_WRONG, "1%")
     page.row("wrong pairs", cell, f"{their_wrong:.1%}")
     page.row("time", spell(ours.seconds), spell(theirs.seconds))
+    originals = {tuple(sorted(collection.sources[list(pair)])) for pair in grouped}
+    names = ["/".join(path.parts[-2:]) for path in collection.paths]
+    if listed := sorted(
+        f"{names[one]} and {names[other]}" for one, other in originals if one != other
+    ):
+        page.text(f"The originals of gpubof's wrong pairs, to look at: {'; '.join(listed[:20])}.")
 
 
 def collect(files: Sequence[Path], scratch: Path, count: int = ORIGINALS) -> Collection:
     """Originals spread evenly over the files, and a copy of each kind for every 13 of them."""
-    files = [file for file in files if label_of(file) != "Faces_easy"]  # crops of Caltech's Faces
+    files = [file for file in files if label_of(file) not in KNOWN_COPIES]
     originals = spread(files, min(len(files), count))
     return hide_copies(originals, max(1, len(originals) // 13), scratch / "copies", seed=0)
 

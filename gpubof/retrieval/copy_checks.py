@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gpubof.core.ragged import starts_of, upload
-from gpubof.ops.overlap import compare_overlaps
+from gpubof.ops.overlap import Agreement, compare_overlaps
 from gpubof.ops.word_search import word_search
 from gpubof.retrieval.verification import Points, verify
 from gpubof.runtime.devices import PerDevice
@@ -19,7 +19,9 @@ from gpubof.runtime.threads import slices, thread_map
 
 _FEWEST_INLIERS = 8
 _LEAST_CORRELATION = 0.75
-_LEAST_OVERLAPS = 0.6, 0.2  # the shares of the two pictures that they have in common
+_TONED_CORRELATION = 0.9  # of a copy whose brightness or contrast was changed too
+_LEVEL_NOISE = 4  # the usual difference in grey levels
+_LEAST_OVERLAPS = 0.6, 0.3  # the shares of the two pictures that they have in common
 _LAYOUT_NEIGHBOURS = 3
 _LAYOUT_NOISE, _PIXEL_NOISE = 4, 6  # what JPEG may change: a root mean square, and the most
 _THUMBNAILS_AT_ONCE = PerDevice(16, 2048)
@@ -120,13 +122,15 @@ def judge(aligned: Aligned, thumbnails: np.ndarray, device: torch.device) -> Cop
 
     def compare(at: slice) -> np.ndarray:
         arrays = *thumbnails[pairs[at].T], maps[at, :2].astype(np.float32)
-        return compare_overlaps(*(upload(one, device) for one in arrays)).numpy(force=True)
+        return np.array(compare_overlaps(*(upload(one, device) for one in arrays)))
 
     blocks = slices(len(pairs), _THUMBNAILS_AT_ONCE.on(device))
     results = thread_map(compare, blocks) if device.type == "cpu" else map(compare, blocks)
-    correlations, differences, overlaps = np.concatenate([np.empty((0, 3)), *results]).T
+    found = Agreement(*np.hstack([np.empty((len(Agreement._fields), 0)), *results]))
+    copies = (found.correlation >= _LEAST_CORRELATION) & (found.usual_difference <= _LEVEL_NOISE)
+    copies |= (found.correlation >= _TONED_CORRELATION) & (found.toned_difference <= _LEVEL_NOISE)
     # Smooth pictures have no detail to correlate. Their colours have been compared already.
-    same_pixels = (aligned.inliers == 0) & (differences <= _PIXEL_NOISE)
-    copies = (correlations >= _LEAST_CORRELATION) | same_pixels
-    copies &= (overlaps >= _LEAST_OVERLAPS[0]) & (overlaps * areas >= _LEAST_OVERLAPS[1])
-    return Copies(*(column[copies] for column in (*aligned, correlations, overlaps * areas)))
+    copies |= (aligned.inliers == 0) & (found.largest_difference <= _PIXEL_NOISE)
+    overlaps = found.overlap * areas
+    copies &= (found.overlap >= _LEAST_OVERLAPS[0]) & (overlaps >= _LEAST_OVERLAPS[1])
+    return Copies(*(column[copies] for column in (*aligned, found.correlation, overlaps)))

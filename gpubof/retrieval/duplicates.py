@@ -90,8 +90,8 @@ def find_duplicates(
 
     A copy may be recompressed, resized, cropped, turned, mirrored, captioned or given a border.
     Candidates come from an index of local features, and from coarse colour layouts for pictures
-    without detail. Each pair is aligned, and counts only if its pixels then agree, so another
-    photograph of the same scene is not a copy.
+    without detail. Each pair is aligned, and counts only if its pixels then agree. Two
+    photographs from one spot, in which little has moved, may also count.
 
     Parameters
     ----------

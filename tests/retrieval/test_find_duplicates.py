@@ -75,6 +75,22 @@ def test_a_shared_caption_frame_or_logo_makes_no_copy():
     assert find_duplicates(pictures).groups == []
 
 
+def test_the_same_subject_before_another_background_is_no_copy():
+    subject = photo(0).crop((0, 0, 110, 180))
+    pictures = [
+        gradient((left,) * 3, (right,) * 3).resize((240, 180))
+        for left, right in [(0, 255), (255, 0)]
+    ]
+    for picture in pictures:
+        picture.paste(subject, (65, 0))
+    assert find_duplicates(pictures).groups == []
+
+
+def test_a_copy_with_another_tone_curve_is_found():
+    darker = photo(0).point(lambda level: 255 * (level / 255) ** 1.6)
+    assert find_duplicates([photo(0), darker]).groups == [[0, 1]]
+
+
 def test_smooth_pictures_are_copies_only_if_their_colours_agree():
     sunset = gradient((250, 120, 0), (20, 20, 120))
     red, green = (Image.new("RGB", (50, 50), colour) for colour in ((255, 0, 0), (0, 130, 0)))

@@ -3,6 +3,7 @@
 import torch
 
 from gpubof.core.ragged import offsets_of, owners_of
+from gpubof.ops.common.bits import set_bits
 from gpubof.ops.inverted_file.lists import MOST_PICTURES, Lists, Terms
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import slices
@@ -20,14 +21,7 @@ def vote(terms: Terms, lists: Lists, table: torch.Tensor) -> torch.Tensor:
         meetings = torch.arange(block.start, block.stop, device=device)
         term = torch.searchsorted(before[1:], meetings, right=True)
         entry = meetings + (firsts - before[:-1])[term]
-        differing = _set_bits(terms.signatures[term] ^ lists.signatures[entry]).sum(1)
+        differing = set_bits(terms.signatures[term] ^ lists.signatures[entry]).sum(1)
         rows = (lists.rows[entry] & MOST_PICTURES - 1).clamp(max=lists.pictures - 1)
         scores.index_add_(0, bases[term] + rows, terms.weights[term] * table[differing])
     return scores.view(queries, lists.pictures)
-
-
-def _set_bits(values: torch.Tensor) -> torch.Tensor:
-    """The population count of int64, by adding neighbouring fields."""
-    values = values - (values >> 1 & 0x5555555555555555)
-    values = (values & 0x3333333333333333) + (values >> 2 & 0x3333333333333333)
-    return ((values + (values >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56

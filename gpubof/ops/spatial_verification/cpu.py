@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from gpubof.core.arrays import as_array
-from gpubof.ops.common.simd import inlined, kernel
+from gpubof.ops.common.simd import count_set_bits, inlined, kernel
 from gpubof.ops.spatial_verification.model import (
     AGREEMENT,
     ERROR_A_DISTANCE,
@@ -53,10 +53,7 @@ def match_and_fit(
 
 @inlined
 def _differing_bits(first: Any, second: Any) -> Any:
-    bits = np.int64(first ^ second) & 0xFFFFFFFF
-    bits -= (bits >> 1) & 0x55555555
-    bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
-    return (((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24) & 0xFF
+    return count_set_bits(np.int64(first ^ second) & 0xFFFFFFFF)
 
 
 @kernel

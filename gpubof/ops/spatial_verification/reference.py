@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from gpubof.core.ragged import owners_of, upload
+from gpubof.ops.common.bits import set_bits
 from gpubof.ops.spatial_verification.model import (
     AGREEMENT,
     ERROR_A_DISTANCE,
@@ -47,10 +48,7 @@ def match_and_fit(
 
 
 def _differing_bits(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
-    bits = (first ^ second).long() & _LOW_32_BITS
-    bits -= (bits >> 1) & 0x55555555
-    bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
-    return (((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24) & 0xFF
+    return set_bits((first ^ second).long() & _LOW_32_BITS)
 
 
 def _match(
