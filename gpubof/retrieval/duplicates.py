@@ -127,7 +127,7 @@ def find_duplicates(
     with engine.working():
         collection = _Collection(index, Batches(source, resolve_device(device), context))
         for problem in sorted(map(str, unreadable)):
-            warnings.warn(f"skipped {problem}", ResultWarning, stacklevel=2)
+            warnings.warn(f"a file was skipped: {problem}", ResultWarning, stacklevel=2)
         copies = collection.find_copies()
     places, groups = collection.places, _groups(copies.pairs, len(collection.places))
     return Duplicates([places[group].tolist() for group in groups], _evidence(copies, places))
