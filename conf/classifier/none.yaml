@@ -1,3 +1,3 @@
 # @package _global_
-# Learn only what comes before a classifier. It needs no labels, and scores nothing.
+# Learn only the stages before the classifier. Such a run needs no labels, and scores nothing.
 classifier: null

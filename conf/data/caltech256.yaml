@@ -1,5 +1,6 @@
 # @package _global_
-# Griffin, Holub and Perona; CC BY 4.0. Nakamoto and Toriu's five classes; data.classes=null: all.
+# Griffin, Holub and Perona; CC BY 4.0. These are the five classes that Nakamoto and Toriu used.
+# Set data.classes=null to use all the classes.
 data:
   name: caltech256
   classes: [dog, duck, goat, horse, penguin]

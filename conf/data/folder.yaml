@@ -1,2 +1,2 @@
-# Any folder of class folders: data.root=DIR. Without a root, a small generated demo.
+# Set data.root to a folder with one subfolder for each class. Without it, a small demo is generated.
 name: folder

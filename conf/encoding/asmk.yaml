@@ -1,4 +1,4 @@
 _target_: gpubof.ASMK
-neighbours: 3  # the nearest words of a query's point; a stored point has one
-selectivity: 3.0  # the power by which weak agreements are suppressed
-probes: 8  # the cells of words in which a point looks; null: it is compared with every word
+neighbours: 3  # the number of nearest words for a query's point; a stored point has only one
+selectivity: 3.0  # the exponent that suppresses weak matches
+probes: 8  # how many clusters of words are searched for a point's nearest word; null searches all

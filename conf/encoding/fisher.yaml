@@ -1,8 +1,8 @@
 _target_: gpubof.Fisher
-levels: 0
-weights: null  # one a level; null: 1/2^(levels - l)
-pca: 64  # principal axes kept; null: no PCA
-whiten: 0.5  # with PCA: 0 keeps the axes' variances, 1 evens them out
-positions: 1.5  # the weight of a point's appended x and y; 0: none
-radii: 0.0  # the weight, an octave, of a point's appended radius; 0: none
-iterations: 20  # of EM
+levels: 0  # the finest level of the spatial pyramid; 0 pools the whole image only
+weights: null  # one weight for each pyramid level; null halves it at each coarser level
+pca: 64  # reduce descriptors to this many dimensions by PCA; null leaves them as they are
+whiten: 0.5  # how much PCA whitens: 0 keeps the axes' variances, and 1 makes them equal
+positions: 1.5  # append each point's x and y to its descriptor with this weight; 0 appends nothing
+radii: 0.0  # append the log2 of each point's radius with this weight; 0 appends nothing
+iterations: 20  # the number of EM iterations that fit the Gaussian mixture

@@ -1,9 +1,9 @@
 _target_: gpubof.Soft
-levels: 2
-weights: null  # one a level; null: all 1
-pca: null  # principal axes kept; null: no PCA
-whiten: 0.5  # with PCA: 0 keeps the axes' variances, 1 evens them out
-positions: 0.0  # the weight of a point's appended x and y; 0: none
-radii: 0.0  # the weight, an octave, of a point's appended radius; 0: none
-neighbours: 5
-beta: 10.0  # weights are exp(-beta * squared distance), for unit-length descriptors
+levels: 2  # the finest level of the spatial pyramid; 0 pools the whole image only
+weights: null  # one weight for each pyramid level; null weights all levels by 1
+pca: null  # reduce descriptors to this many dimensions by PCA; null leaves them as they are
+whiten: 0.5  # how much PCA whitens: 0 keeps the axes' variances, and 1 makes them equal
+positions: 0.0  # append each point's x and y to its descriptor with this weight; 0 appends nothing
+radii: 0.0  # append the log2 of each point's radius with this weight; 0 appends nothing
+neighbours: 5  # the number of nearest words that each point votes for
+beta: 10.0  # a vote's weight is exp(-beta * squared distance), for unit-length descriptors

@@ -1,2 +1,2 @@
 _target_: gpubof.TfIdf
-probes: 8  # the cells of words in which a point looks; null: it is compared with every word
+probes: 8  # how many clusters of words are searched for a point's nearest word; null searches all

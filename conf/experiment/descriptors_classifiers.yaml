@@ -1,10 +1,10 @@
 # @package _global_
 # Nakamoto and Toriu's first experiment: oriented SIFT and SURF with four classifiers. Run it with
-# -m. The splits are the data sets' own: 50/30 a class, or 100/100 with data=oxford5 data.root=DIR.
+# -m. Each class has 50 training and 30 test images, or 100 and 100 with data=oxford5 data.root=DIR.
 defaults:
   - override /data: caltech256
 
-C: 10.0  # of every SVM row; C=auto cross-validates
+C: 10.0  # the C of every SVM row; C=auto chooses it by cross-validation
 row: surf_htrbf
 rows:
   sift_bayes:

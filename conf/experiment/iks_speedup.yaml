@@ -1,7 +1,7 @@
 # @package _global_
 # What IKS saves and what it costs, beside no selection and two random controls. Run it with -m,
-# on an idle machine. `matched` keeps as many points in each image as IKS does; `flat` keeps one
-# fraction of every image, with IKS's average.
+# on an idle machine. `matched` keeps as many points in each image as IKS does; `flat` keeps the
+# same fraction of every image, which is the fraction that IKS keeps on average.
 defaults:
   - override /data: caltech101
 
@@ -33,7 +33,7 @@ vocabulary:
 
 hydra:
   sweeper:
-    params:  # the first is outermost, so a drift of the machine touches every row alike
+    params:  # the repeats are the outer loop, so a change in the machine's speed affects all rows alike
       repeat: 0,1,2
       vocabulary.size: 1024,4096
       row: none,iks_50,matched_50,flat_50,iks_60,matched_60,flat_60,iks_70,matched_70,flat_70

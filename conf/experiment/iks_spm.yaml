@@ -1,6 +1,6 @@
 # @package _global_
 # Ranathunga and Ramanan's table: with and without IKS, orderless and with the pyramid.
-# Run it with -m. data=xerox7 data.root=DIR gives its other column.
+# Run it with -m. Add data=xerox7 data.root=DIR for the paper's other data set.
 defaults:
   - override /data: caltech101
 

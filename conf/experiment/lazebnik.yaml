@@ -1,6 +1,6 @@
 # @package _global_
 # Lazebnik, Schmid and Ponce 2006: plain SIFT of 16-pixel patches every 8 pixels, and the pyramid
-# match kernel at L = 0, 1 and 2. Run it with -m. data=scene15 data.root=DIR gives their scenes.
+# match kernel at L = 0, 1 and 2. Run it with -m. For their scenes, add data=scene15 data.root=DIR.
 defaults:
   - override /data: caltech101
   - override /classifier: intersection_svm

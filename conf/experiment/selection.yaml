@@ -1,6 +1,7 @@
 # @package _global_
-# Every rule with a fifth and a tenth of the points. Run it with -m. Saliency's budget is an area
-# and IKS's a distance, so theirs are met only on average: read the points kept beside each figure.
+# Compares every selection rule at a fifth and a tenth of the points. Run it with -m. Saliency is set
+# by an area and IKS by a distance, so they only approximate those fractions. Check the number of
+# points kept beside each result.
 defaults:
   - override /data: caltech101
 

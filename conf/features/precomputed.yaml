@@ -1,3 +1,4 @@
-# One .npz an image in the class folders: descriptors, positions (x, y), size (height, width).
+# The class folders hold one .npz file for each image, with the arrays descriptors,
+# positions (x, y) and size (height, width).
 _target_: gpubof.Precomputed
-unit: null  # the stored norm of a unit-length descriptor; null: 1 for floats, 512 for uint8
+unit: null  # the norm at which a unit-length descriptor is stored; null is 1 for floats and 512 for uint8

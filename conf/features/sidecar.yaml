@@ -1,4 +1,4 @@
-# For cat.jpg, the descriptors in cat.jpg.npz or cat.npz, which is a file as for precomputed.
+# Reads the descriptors of cat.jpg from cat.jpg.npz or cat.npz, in the format of precomputed.
 _target_: gpubof.Sidecar
-suffix: .npz  # how those files' names end
-unit: null  # the stored norm of a unit-length descriptor; null: 1 for floats, 512 for uint8
+suffix: .npz  # the ending of the descriptor files' names
+unit: null  # the norm at which a unit-length descriptor is stored; null is 1 for floats and 512 for uint8

@@ -1,2 +1,2 @@
 _target_: gpubof.FlatRandom
-like: null  # the rule whose share of the training points is kept; null is IKS
+like: null  # keep the fraction of points that this rule keeps on average; null is IKS

@@ -1,2 +1,2 @@
 _target_: gpubof.IKS
-threshold: 0.6
+threshold: 0.6  # drop a point whose descriptor is within this distance of a kept one

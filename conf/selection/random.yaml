@@ -1,3 +1,3 @@
 _target_: gpubof.Random
-keep: 0.1
-like: null
+keep: 0.1  # the fraction of each image's points to keep
+like: null  # a rule; if given, keep as many points in each image as that rule would

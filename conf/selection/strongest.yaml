@@ -1,2 +1,2 @@
 _target_: gpubof.Strongest
-keep: 0.1
+keep: 0.1  # the fraction of each image's points to keep

@@ -1,3 +1,3 @@
 _target_: gpubof.Supervised
-keep: 0.1
-words: 64  # of the small vocabulary that scores the points
+keep: 0.1  # the fraction of each image's points to keep
+words: 64  # the size of the small vocabulary that scores the points

@@ -1,5 +1,6 @@
 # @package _global_
-# Every picture queries all the others, with one folder a scene. In Python: gpubof.ImageIndex().
+# Every picture queries all the others, and each folder holds one scene.
+# In Python: gpubof.ImageIndex().
 defaults:
   - override /features: dog_sift
   - override /encoding: asmk
@@ -19,5 +20,5 @@ split:  # all the pictures are used, whatever a named data set's protocol says
   train: null
   test: null
 search:
-  verify: 50  # the best candidates, which are verified spatially and ranked again; 0: none
-  expand: 4  # the best results whose own searches are blended in; 0: none
+  verify: 50  # verify this many of the best candidates spatially, and rank them again; 0 turns it off
+  expand: 4  # expand the query with this many of its best results; 0 turns it off

@@ -1,4 +1,5 @@
-# Jobs side by side on this machine: one a GPU, or else one a core. The cores are divided evenly.
+# Runs jobs side by side on this machine: one for each GPU, or without GPUs one for each core.
+# The cores are divided evenly among the jobs.
 defaults:
   - joblib
 

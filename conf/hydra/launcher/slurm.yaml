@@ -1,4 +1,4 @@
-# One Slurm array task a job. Add your hydra.launcher.partition and hydra.launcher.account.
+# Runs each job as a task of a Slurm array. Add hydra.launcher.partition and hydra.launcher.account.
 defaults:
   - submitit_slurm
 
