@@ -27,7 +27,7 @@ from pretend_cuda import Counts, counting, with_shortcuts
 from support import command
 
 import gpubof
-from gpubof import BagOfFeatures, Batches, Context, DenseSIFT, Features, Images
+from gpubof import BagOfFeatures, Batches, Context, DenseSIFT, Features, ImageIndex, Images
 from gpubof.classify.channels import joint_kind
 from gpubof.cli.settings import build_model, compose
 from gpubof.core.stage import clone
@@ -181,3 +181,22 @@ def stage(
         with with_shortcuts("library"):
             costs["library"] = _stage_counts(files, longest, settings)
     return {backend: [*map(_summary, pair)] for backend, pair in costs.items()}
+
+
+def index_steps(
+    files: tuple[Path, ...], longest: int, backends: Sequence[str]
+) -> dict[tuple[str, str], list[Summary]]:
+    """By step and backend, the cost of `FEW` and `MANY` images in an index with two-level words."""
+    few, many = _pictures(files, longest)
+    costs: dict[tuple[str, str], list[Summary]] = {}
+    for backend in backends:
+        with with_shortcuts(backend):
+            index = ImageIndex(device="cuda", backend="fused", threads=1)
+            index.set_params(vocabulary__size=2048, vocabulary__iterations=1)
+            index.fit(many.part(slice(0, 64))).search(few)  # which prepares what the index keeps
+            for step in ("search", "add"):
+                for pictures in (few, many):
+                    with counting() as counts:
+                        getattr(index, step)(pictures)
+                    costs.setdefault((f"`{step}`", backend), []).append(_summary(counts))
+    return costs

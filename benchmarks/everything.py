@@ -23,7 +23,7 @@ from page import Page
 # Modules with a `run(inputs, page)`, imported only if wanted, since each needs its own peers.
 ON_CPU = (
     *("main_job", "extractors", "saliency", "selection", "words", "encoders", "classifiers"),
-    *("pipelines", "commands", "latency", "growth", "duplicates", "launches"),
+    *("pipelines", "commands", "latency", "growth", "retrieval", "duplicates", "launches"),
 )
 
 
@@ -47,6 +47,14 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         "--baseline", type=Path, default=CLASSIC,
         help="main_job's classic: a script that takes the folder and prints its accuracies as JSON",
     )  # fmt: skip
+    parser.add_argument("--scenes", type=Path, help="retrieval's pictures, in one folder a scene")
+    parser.add_argument(
+        "--colmap", type=Path,
+        help="retrieval's peer: a script that takes --scenes and prints its figures as JSON",
+    )  # fmt: skip
+    parser.add_argument(
+        "--index-size", type=int, default=Inputs.index_size, help="retrieval's largest index"
+    )
     options = parser.parse_args(arguments)
     if not options.data.is_dir():
         parser.error(f"{options.data} is not a folder")

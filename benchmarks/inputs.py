@@ -43,6 +43,9 @@ class Inputs:
     plot: Path | None = None
     cnn: bool = False
     aerial: Path | None = None
+    scenes: Path | None = None
+    colmap: Path | None = None
+    index_size: int = 100_000
 
     def size(self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full

@@ -74,7 +74,7 @@ def stage_settings() -> list[list[str]]:
     ]
 
 
-def _count(function: str, *arguments: Any) -> Any:
+def count_apart(function: str, *arguments: Any) -> Any:
     sys.path.append(str(_TESTS))
     torch.set_num_threads(1)
     done = once(lambda: getattr(import_module("counted"), function)(*arguments))
@@ -127,13 +127,13 @@ def run(inputs: Inputs, page: Page) -> None:
     workers = min(allowed_cores(), _MOST_WORKERS)
     with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
         jobs = {
-            recipe: pool.submit(_count, "job", split, [*settings, *small, "threads=1"])
+            recipe: pool.submit(count_apart, "job", split, [*settings, *small, "threads=1"])
             for recipe, settings in RECIPES.items()
         }
         files = tuple(inputs.paths(MANY))
         stages = {
             f"`{' '.join(settings)}`": pool.submit(
-                _count, "stage", files, longest, [*settings, *small, "threads=1"]
+                count_apart, "stage", files, longest, [*settings, *small, "threads=1"]
             )
             for settings in stage_settings()
         }

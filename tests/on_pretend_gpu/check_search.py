@@ -21,7 +21,10 @@ def test_a_gpu_gives_the_cpus_results_with_launches_that_do_not_grow(fused, tmp_
     on_gpu.remove(5).save(tmp_path / "index")
     on_gpu = ImageIndex.load(tmp_path / "index", "cuda", "library")
     assert results(on_gpu, stored[:8]) == results(on_cpu.remove(5), stored[:8])
-    assert on_gpu.match(stored[0], [1])[0].inliers == on_cpu.match(stored[0], [1])[0].inliers > 9
+    inliers = [
+        [one.inliers for one in index.match(stored[0], [0, 1])] for index in (on_gpu, on_cpu)
+    ]
+    assert inliers[0] == inliers[1] and inliers[0][0] == 30
     for work in (
         on_gpu.search,
         lambda some: on_gpu.neighbours(6 + np.arange(len(some))),
