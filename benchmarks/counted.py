@@ -192,8 +192,10 @@ def index_steps(
     for backend in backends:
         with with_shortcuts(backend):
             index = ImageIndex(device="cuda", backend="fused", threads=1)
-            index.set_params(vocabulary__size=2048, vocabulary__iterations=1)
-            index.fit(many.part(slice(0, 64))).search(few)  # which prepares what the index keeps
+            index.set_params(vocabulary__size=1100, vocabulary__iterations=1)
+            index.fit(many.part(slice(MANY // 2, MANY))).search(
+                few
+            )  # which prepares what the index keeps
             for step in ("search", "add"):
                 for pictures in (few, many):
                     with counting() as counts:

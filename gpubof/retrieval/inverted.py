@@ -22,6 +22,7 @@ from gpubof.ops.signatures import residual_signs
 from gpubof.retrieval.cells import TwoLevelSearch, learn_cells
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.runtime.precision import full_precision
+from gpubof.runtime.threads import using_threads
 from gpubof.vocabulary.kmeans import Vocabulary
 
 BITS = 128
@@ -249,9 +250,11 @@ class InvertedEncoder(Encoder):
         )
 
 
+@using_threads(1)  # the work is small, and a team of threads stalls when cores are shared
 def _random_axes(width: int, seed: int) -> np.ndarray:
     """(width, BITS): unit axes that are as nearly orthogonal as their number allows."""
     shape = max(width, BITS), min(width, BITS)
-    axes = np.linalg.qr(np.random.default_rng(seed).normal(size=shape))[0]
+    noise = torch.from_numpy(np.random.default_rng(seed).normal(size=shape))
+    axes = torch.linalg.qr(noise)[0].numpy()
     axes = axes if width >= BITS else axes.T
     return axes / np.linalg.norm(axes, axis=0)

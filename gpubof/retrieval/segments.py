@@ -26,6 +26,7 @@ from gpubof.runtime.threads import slices
 MOST_PICTURES = 8192  # in a segment, which bounds what one merge costs
 MOST_TERMS = 2**31 - 1  # in one of its inverted files
 _ENTRIES_AT_ONCE = 1 << 19
+_FEW_ROWS = 8  # for which NumPy compares with each in turn, and that is quicker than a table
 _BULKY = ("points", "rows", "signatures", "vectors")
 
 Label = tuple[str, str]  # a picture's name and stamp
@@ -105,10 +106,17 @@ class Segment:
         listed = self.arrays[f"{channel}.rows"]
         wanted = np.zeros(1 << 16, bool)
         wanted[rows] = True
-        found = [np.empty(0, np.int64)]
-        for part in slices(len(listed), _ENTRIES_AT_ONCE):
-            found.append(np.flatnonzero(wanted.take(listed[part].view(np.uint16))) + part.start)
-        entries = np.concatenate(found)
+
+        def scan(part: slice) -> np.ndarray:
+            if len(rows) <= _FEW_ROWS:
+                found = np.isin(listed[part], rows.astype(np.int16), kind="sort")
+            else:
+                found = wanted.take(listed[part].view(np.uint16))
+            return np.flatnonzero(found) + part.start
+
+        entries = np.concatenate(
+            [*map(scan, slices(len(listed), _ENTRIES_AT_ONCE) or [slice(0, 0)])]
+        )
         words = self.arrays[f"{channel}.starts"].searchsorted(entries, "right") - 1
         order = listed[entries].argsort(kind="stable")
         counts = np.bincount(listed[entries], minlength=len(self.kept))[rows]

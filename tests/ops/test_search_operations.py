@@ -1,5 +1,7 @@
 """The operations of image search, against literal loops."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -31,6 +33,13 @@ def test_cells_give_their_nearest_words_and_ties_go_to_the_lowest(kernels, width
         expected.append([word for _, word in (found + found[:1])[:3]])
     search = cell_search(*on(kernels.device, words, members), kernels.backend)
     assert search(*on(kernels.device, points, cells), 3).tolist() == expected
+
+
+@pytest.mark.slow
+def test_cells_without_the_processors_byte_product(monkeypatch):
+    monkeypatch.setattr("gpubof.ops.cell_search.cpu.has_byte_product", lambda: False)
+    plain = SimpleNamespace(backend="fused", device="cpu")
+    test_cells_give_their_nearest_words_and_ties_go_to_the_lowest(plain, 128, 256)
 
 
 def test_cells_of_float_words(kernels):

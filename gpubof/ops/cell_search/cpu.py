@@ -1,4 +1,4 @@
-"""Each cell's words meet all the descriptors that visit it, four at a time, while in the cache."""
+"""Each cell's words meet all the descriptors that visit it, eight at a time, while in the cache."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ import torch
 
 from gpubof.core.arrays import as_array
 from gpubof.core.ragged import starts_of
-from gpubof.ops.common.cpu_tiles import ROWS, aligned, as_pairs, as_tiles, round_up, tile_products
+from gpubof.ops.common.cpu_products import TILE, as_table, has_byte_product, products
+from gpubof.ops.common.cpu_tiles import aligned
 from gpubof.ops.common.simd import LANES, bits, inlined, kernel, load, lowest_set_bit, store
 from gpubof.runtime.threads import slices, thread_map
 
-_BLOCK = 2048  # descriptors that stay in the cache while they visit their cells
+_CENTRE = 128  # is taken off the descriptors, to make signed bytes of them
+_BLOCK = 4096  # descriptors that stay in the cache while they visit their cells
 _NEVER = 2**31 - 1
 _NO_KEY = _NEVER << 32
 
@@ -24,10 +26,14 @@ class CellSearch:
         tiles = -(-(table >= 0).sum(1) // LANES)
         listed = table[np.arange(table.shape[1]) < LANES * tiles[:, None]]
         values = np.where(listed[:, None] < 0, 0, as_array(words)[listed])
+        self._dtype = np.int8 if has_byte_product() else np.int16
+        packs = as_table(values, len(values), np.uint8 if has_byte_product() else np.int16).view(
+            np.int32
+        )
         norms = np.einsum("ij,ij->i", values, values, dtype=np.int32)
-        self._width = round_up(words.shape[1], 2)
+        norms -= 2 * _CENTRE * values.sum(1, dtype=np.int32)
         self._tables = (
-            as_tiles(values, len(values), self._width),
+            aligned(packs.reshape(-1, LANES, packs.shape[1]).swapaxes(1, 2)),
             aligned(np.where(listed < 0, _NEVER, norms).astype(np.int32)),
             listed,
             starts_of(tiles),
@@ -38,7 +44,8 @@ class CellSearch:
         best = np.full((len(values), k), _NO_KEY)
 
         def search(at: slice) -> None:
-            rows = as_pairs(values[at], at.stop - at.start, self._width)
+            centred = (values[at] - _CENTRE).view(np.int8)
+            rows = as_table(centred, len(centred), self._dtype)
             _search(rows, visits[at], *self._tables, best[at])
 
         thread_map(search, slices(len(values), _BLOCK))
@@ -47,8 +54,8 @@ class CellSearch:
 
 @inlined
 def _visitors(cells: Any, cell_count: int) -> Any:
-    """The rows that visit each cell in turn, and where each cell's end."""
-    ends, rows = np.zeros(cell_count + 1, np.int64), np.empty(cells.size, np.int64)
+    """The rows that visit each cell in turn, with a spare tile of them, and each cell's end."""
+    ends, rows = np.zeros(cell_count + 1, np.int64), np.zeros(cells.size + TILE, np.int64)
     for cell in cells.flat:
         ends[cell + 1] += 1
     ends = ends.cumsum()
@@ -71,23 +78,19 @@ def _search(
     rows: Any, cells: Any, tiles: Any, norms: Any, words: Any, first_tiles: Any, best: Any
 ) -> None:
     """A key holds ‖w‖² − 2·x·w above the word's index, so a tie goes to the lowest index."""
-    pairs, last_place = rows.shape[1], best.shape[1] - 1
-    entries, scores = rows.reshape(-1), np.empty(LANES, np.int32)
+    depth, last_place = rows.shape[1] * rows.itemsize // 4, best.shape[1] - 1
+    scores = np.empty(LANES, np.int32)
     visitors, ends = _visitors(cells, len(first_tiles) - 1)
     for cell in range(len(first_tiles) - 1):
         last = ends[cell] - 1
-        for at in range(ends[cell - 1] if cell else 0, last + 1, ROWS):
-            starts = (
-                visitors[at] * pairs,
-                visitors[min(at + 1, last)] * pairs,
-                visitors[min(at + 2, last)] * pairs,
-                visitors[min(at + 3, last)] * pairs,
-            )
+        for at in range(ends[cell - 1] if cell else 0, last + 1, TILE):
+            v = visitors[at:]  # those past the cell's last are multiplied too, and ignored
+            eight = v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]
             for tile in range(first_tiles[cell], first_tiles[cell + 1]):
-                products = tile_products(entries, starts, tiles, tile, pairs)
-                for place in range(min(ROWS, last + 1 - at)):
-                    row = visitors[np.uint64(at + place)]
-                    lanes = load(norms, tile * LANES) - products[place] * 2
+                sums = products(tiles, (tile * depth * LANES,), rows, eight, depth)
+                for place in range(min(TILE, last + 1 - at)):
+                    row = v[np.uint64(place)]
+                    lanes = load(norms, tile * LANES) - sums[place] * 2
                     worst = best[np.uint64(row), np.uint64(last_place)] >> 32
                     nearer = bits(lanes < min(worst + 1, _NEVER))
                     store(scores, 0, lanes)
