@@ -93,7 +93,7 @@ def test_nor_does_the_class_in_an_experiments_file(tmp_path):
 
 def test_help_lists_every_key_of_every_option():
     general, *options = re.split(
-        r"\n\n(?=\w+=\w+\n)", command("--help").stdout.partition("== Settings")[2]
+        r"\n\n(?=\w+=\w+[,\n])", command("--help").stdout.partition("== Settings")[2]
     )
     listed = {text.split()[0]: re.findall(r"^  ([\w.]+)=", text, re.MULTILINE) for text in options}
     for group in ("features", "selection", "encoding", "classifier"):
