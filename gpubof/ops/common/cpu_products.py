@@ -9,32 +9,31 @@ counts the packs of a vector.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 
 from gpubof.ops.common.cpu_tiles import aligned_empty, round_up
-from gpubof.ops.common.simd import LANES, Lanes, inlined, intrinsic, transpose_8
-from gpubof.ops.common.simd import _as_lanes as as_lanes
-from gpubof.ops.common.simd import _call as call
-from gpubof.ops.common.simd import _shuffle as shuffle
+from gpubof.ops.common.simd import (
+    LANES,
+    Lanes,
+    _as_lanes,
+    _call,
+    _in_halves,
+    inlined,
+    intrinsic,
+    paired_products,
+    target_has,
+    transpose_8,
+)
 
 TILE = 8  # independent sums, which keep the multipliers busy
 _INT32, _INTEGERS = ir.IntType(32), Lanes(types.int32)
 _PACKS, _SHORTS = ir.VectorType(_INT32, LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
-
-
-@cache
-def target_has(feature: str) -> bool:
-    """Whether Numba compiles for a processor with this feature. Its cache is keyed on them all."""
-    target: Any = cpu_target
-    return f"+{feature}" in target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 def has_byte_product() -> bool:
@@ -92,43 +91,10 @@ def rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
     body.terminator.set_metadata("llvm.loop", node)
 
 
-def _in_halves(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    """Apply a 256-bit instruction to each half of 512-bit vectors."""
-    results = []
-    for half in range(2):
-        counts = [x.type.count // 2 for x in args]
-        parts = [
-            shuffle(builder, x, x, range(half * count, (half + 1) * count))
-            for x, count in zip(args, counts, strict=True)
-        ]
-        results.append(
-            call(builder, name, ir.VectorType(result.element, result.count // 2), *parts)
-        )
-    return shuffle(builder, *results, range(result.count))
-
-
-def paired_products(builder: Any, result: Any, x: Any, y: Any) -> Any:
-    """Emit a0·b0 + a1·b1 for each lane of the result: of int16, or of uint8 by int8."""
-    width, count = result.element.width, result.count
-    x, y = (builder.bitcast(v, ir.VectorType(ir.IntType(width // 2), 2 * count)) for v in (x, y))
-    if target_has("avx512bw"):
-        name = "pmaddw.d" if width == 32 else "pmaddubs.w"
-        return call(builder, f"llvm.x86.avx512.{name}.512", result, x, y)
-    if target_has("avx2"):
-        name = "pmadd.wd" if width == 32 else "pmadd.ub.sw"
-        return _in_halves(builder, f"llvm.x86.avx2.{name}", result, x, y)
-    wide, widen = (
-        ir.VectorType(result.element, 2 * count),
-        builder.sext if width == 32 else builder.zext,
-    )
-    terms = builder.mul(widen(x, wide), builder.sext(y, wide))
-    return builder.add(*(shuffle(builder, terms, terms, range(i, 2 * count, 2)) for i in (0, 1)))
-
-
 def _add_products(builder: Any, dtype: Any, sums: Any, x: Any, y: Any) -> Any:
     if dtype == types.float32:
         terms = (builder.bitcast(v, _FLOATS) for v in (x, y, sums))
-        return builder.bitcast(call(builder, "llvm.fmuladd.v16f32", _FLOATS, *terms), _PACKS)
+        return builder.bitcast(_call(builder, "llvm.fmuladd.v16f32", _FLOATS, *terms), _PACKS)
     if dtype == types.int16:
         return builder.add(sums, paired_products(builder, _PACKS, x, y))
     x, y = (y, x) if dtype == types.uint8 else (x, y)
@@ -138,7 +104,7 @@ def _add_products(builder: Any, dtype: Any, sums: Any, x: Any, y: Any) -> Any:
         )
         return builder.bitcast(halves, _PACKS)
     if target_has("avx512vnni"):
-        return call(builder, "llvm.x86.avx512.vpdpbusd.512", _PACKS, sums, x, y)
+        return _call(builder, "llvm.x86.avx512.vpdpbusd.512", _PACKS, sums, x, y)
     return _in_halves(builder, "llvm.x86.avx512.vpdpbusd.256", _PACKS, sums, x, y)
 
 
@@ -169,8 +135,8 @@ def _sums(builder: Any, count: int) -> list[Any]:
 def products(_: Any, groups: Any, starts: Any, table: Any, rows: Any, depth: Any) -> Any:
     """The products of the groups at `starts` with some `rows` of a table, row by row.
 
-    Bytes may be multiplied without VNNI too, if no two neighbouring products overflow int16. Only
-    the low 16 bits of the results are then right.
+    Bytes may be multiplied without VNNI too, if no two neighbouring products overflow int16. Each
+    lane then holds two int16, whose sum is the product modulo 2¹⁶.
     """
     lanes = Lanes(types.float32) if table.dtype == types.float32 else _INTEGERS
     result = types.UniTuple(lanes, len(starts) * len(rows))
@@ -189,13 +155,11 @@ def products(_: Any, groups: Any, starts: Any, table: Any, rows: Any, depth: Any
                 for total, (left, right) in by_group[first : first + at_once]:
                     pack = builder.load(builder.gep(right, [index]))
                     x = _load_packs(builder, left, index)
-                    y = as_lanes(context, builder, pack, types.int32, _INTEGERS)
+                    y = _as_lanes(context, builder, pack, types.int32, _INTEGERS)
                     sums = _add_products(builder, table.dtype, builder.load(total), x, y)
                     builder.store(sums, total)
-        totals = [builder.load(total) for total, _ in terms]
-        if table.dtype == types.int8 and not has_byte_product():
-            totals = [builder.add(x, builder.lshr(x, _PACKS([16] * LANES))) for x in totals]
-        totals = [builder.bitcast(x, context.get_value_type(lanes)) for x in totals]
+        kind = context.get_value_type(lanes)
+        totals = [builder.bitcast(builder.load(total), kind) for total, _ in terms]
         return context.make_tuple(builder, result, totals)
 
     return result(groups, starts, table, rows, types.int64), generate
@@ -251,7 +215,7 @@ def sum_of_squares(_: Any, array: Any, start: Any, count: Any) -> Any:
             pairs = builder.bitcast(_load_packs(builder, values, index), longs)
             for x in (builder.ashr(v, half) for v in (pairs, builder.shl(pairs, half))):
                 builder.store(builder.add(builder.load(total), builder.mul(x, x)), total)
-        return call(builder, "llvm.vector.reduce.add.v8i64", args[2].type, builder.load(total))
+        return _call(builder, "llvm.vector.reduce.add.v8i64", args[2].type, builder.load(total))
 
     return types.int64(array, types.int64, types.int64), generate
 
@@ -266,7 +230,7 @@ def add_multiple(_: Any, sums: Any, target: Any, table: Any, row: Any, factor: A
             _row(context, builder, table, *args[2:4]),
         )
         width = builder.extract_value(context.make_array(table)(context, builder, args[2]).shape, 1)
-        factors = as_lanes(context, builder, args[4], types.float32, Lanes(types.float32))
+        factors = _as_lanes(context, builder, args[4], types.float32, Lanes(types.float32))
         with rolled_loop(builder, builder.udiv(width, width.type(LANES))) as index:
             total, term = (_load_packs(builder, start, index) for start in (totals, terms))
             address = builder.gep(builder.bitcast(totals, _PACKS.as_pointer()), [index])

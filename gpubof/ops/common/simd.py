@@ -9,11 +9,13 @@ twice the lanes, and so the same 64 bytes.
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from gpubof.ops.common.numba_cache import kernel as kernel
@@ -183,14 +185,6 @@ def _unary(result: Any, emit: Callable[[Any, Any], Any]) -> Any:
     return apply
 
 
-def _reduction(name: str) -> Any:
-    def emit(builder: Any, x: Any) -> Any:
-        function = f"llvm.vector.reduce.{name}.v{x.type.count}{x.type.element}"
-        return builder.sext(_call(builder, function, x.type.element, x), _INT32)
-
-    return _unary(types.int32, emit)
-
-
 def _float_total(builder: Any, x: Any) -> Any:
     while (count := x.type.count) > 1:
         halves = range(count // 2), range(count // 2, count)
@@ -206,8 +200,7 @@ bits = _unary(types.int64, lambda b, x: b.zext(b.bitcast(x, ir.IntType(x.type.co
 lowest_set_bit = _unary(types.int64, lambda b, x: b.cttz(x, cgutils.true_bit))
 count_set_bits = _unary(types.int64, lambda b, x: b.ctpop(x))
 float_total = _unary(types.float32, _float_total)
-total = _reduction("add")
-smallest = _reduction("smin")
+total = _unary(types.int32, lambda b, x: _call(b, "llvm.vector.reduce.add.v16i32", _INT32, x))
 
 
 def _zip(builder: Any, x: Any, y: Any, way: Any) -> Any:
@@ -265,36 +258,58 @@ def transpose_8(
     return types.none(source, index, index, target, index, index), generate
 
 
-def _paired_products(result: Lanes, on_avx512: str, on_avx2: str, widen_left: str) -> Any:
-    """Read each lane as two numbers, and give a0·b0 + a1·b1. A scalar fills every 32 bits."""
-    count, width = result.count, result.dtype.bitwidth
-    narrow = ir.VectorType(ir.IntType(width // 2), 2 * count)
+@cache
+def target_has(feature: str) -> bool:
+    """Whether Numba compiles for a processor with this feature. Its cache is keyed on them all."""
+    target: Any = cpu_target
+    return f"+{feature}" in target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+def _in_halves(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Apply a 256-bit instruction to each half of 512-bit vectors."""
+    results = []
+    for half in range(2):
+        counts = [x.type.count // 2 for x in args]
+        parts = [
+            _shuffle(builder, x, x, range(half * count, (half + 1) * count))
+            for x, count in zip(args, counts, strict=True)
+        ]
+        results.append(
+            _call(builder, name, ir.VectorType(result.element, result.count // 2), *parts)
+        )
+    return _shuffle(builder, results[0], results[1], range(result.count))
+
+
+def paired_products(builder: Any, result: Any, x: Any, y: Any) -> Any:
+    """Emit a0·b0 + a1·b1 for each lane of the result: of int16, or of uint8 by int8.
+
+    No sum of bytes' products may overflow int16, for x86 would saturate it.
+    """
+    width, count = result.element.width, result.count
+    x, y = (builder.bitcast(v, ir.VectorType(ir.IntType(width // 2), 2 * count)) for v in (x, y))
+    if target_has("avx512bw"):
+        name = "pmaddw.d" if width == 32 else "pmaddubs.w"
+        return _call(builder, f"llvm.x86.avx512.{name}.512", result, x, y)
+    if target_has("avx2"):
+        name = "pmadd.wd" if width == 32 else "pmadd.ub.sw"
+        return _in_halves(builder, f"llvm.x86.avx2.{name}", result, x, y)
+    wide, widen = (
+        ir.VectorType(result.element, 2 * count),
+        builder.sext if width == 32 else builder.zext,
+    )
+    terms = builder.mul(widen(x, wide), builder.sext(y, wide))
+    return builder.add(*(_shuffle(builder, terms, terms, range(i, 2 * count, 2)) for i in (0, 1)))
+
+
+@intrinsic
+def pair_dot(_: Any, left: Any, right: Any) -> Any:
+    """Read each int32 lane as two int16, and give a0·b0 + a1·b1. A scalar fills every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         x, y = (
-            builder.bitcast(_as_lanes(context, builder, value, given, _INTEGERS), narrow)
+            _as_lanes(context, builder, value, given, _INTEGERS)
             for value, given in zip(args, signature.args, strict=True)
         )
-        features = context.codegen().magic_tuple()[2].split(",")
-        whole, half = (ir.VectorType(ir.IntType(width), lanes) for lanes in (count, count // 2))
-        if "+avx512bw" in features:
-            return _call(builder, f"llvm.x86.avx512.{on_avx512}.512", whole, x, y)
-        if "+avx2" in features:
-            name = f"llvm.x86.avx2.{on_avx2}"
-            low, high = (
-                _call(builder, name, half, *(_shuffle(builder, v, v, part) for v in (x, y)))
-                for part in (range(count), range(count, 2 * count))
-            )
-            return _shuffle(builder, low, high, range(count))
-        wide = ir.VectorType(ir.IntType(width), 2 * count)
-        products = builder.mul(getattr(builder, widen_left)(x, wide), builder.sext(y, wide))
-        even, odd = (_shuffle(builder, products, products, range(i, 2 * count, 2)) for i in (0, 1))
-        return builder.add(even, odd)
+        return paired_products(builder, x.type, x, y)
 
-    return intrinsic(lambda _, left, right: (result(left, right), generate))
-
-
-# Pairs of int16 in int32 lanes.
-pair_dot = _paired_products(_INTEGERS, "pmaddw.d", "pmadd.wd", "sext")
-# Pairs of uint8 by pairs of int8, in int16 lanes. No sum may overflow, for x86 would saturate it.
-byte_dot = _paired_products(_SHORTS, "pmaddubs.w", "pmadd.ub.sw", "zext")
+    return _INTEGERS(left, right), generate

@@ -1,7 +1,8 @@
 """Exact nearest words, for 16 descriptors at a time.
 
-A word is measured against a whole group if its sketch does not rule it out for all 16. Neighbouring
-points of a grid keep much the same words, so that leaves about an eighth of a SIFT vocabulary.
+Sketches rule out about 97% of a SIFT vocabulary for each descriptor. Neighbouring points of a grid
+keep much the same words, so each of those is measured against the whole group of 16 at once. Where
+few rows of a group share a word, each pair of a row and a word is measured by itself instead.
 """
 
 from functools import cached_property, partial
@@ -79,7 +80,7 @@ class Workspace(NamedTuple):
 
 
 class WordSearch:
-    """Finds the nearest of fixed words: uint8, or int16 with no length above 8,000."""
+    """Finds the nearest of fixed words: uint8, or int16 with no distance above 9,100."""
 
     def __init__(self, words: torch.Tensor) -> None:
         self._values = values = as_array(words)
@@ -165,7 +166,7 @@ def _search(
                 # Both groups measure their guesses, and then the words that these do not rule out.
                 for turn in range(0 if prune else 2, 4):
                     row = first + (turn & 1) * LANES
-                    if turn == 3 and not panel:
+                    if turn == 3 and not panel:  # the next block's descriptors
                         ahead = (done + first + len(work.terms)) * descriptors.shape[1]
                         for at in range(0, SHORT_LANES * descriptors.shape[1], 64):
                             prefetch(descriptors, ahead + at)

@@ -10,11 +10,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gpubof.ops.common.cpu_products import TILE, rolled_loop, target_has
-from gpubof.ops.common.simd import LANES, Lanes, intrinsic
-from gpubof.ops.common.simd import _as_lanes as as_lanes
-from gpubof.ops.common.simd import _call as call
-from gpubof.ops.common.simd import _shuffle as shuffle
+from gpubof.ops.common.cpu_products import TILE, rolled_loop
+from gpubof.ops.common.simd import LANES, Lanes, _as_lanes, _call, _shuffle, intrinsic, target_has
 
 _INTEGERS, _SHORTS = Lanes(types.int32), Lanes(types.int16)
 
@@ -36,8 +33,19 @@ def as_shorts(_: Any, first: Any, second: Any) -> Any:
         if target_has("avx512bw"):  # LLVM would take three instructions
             first, second = (builder.bitcast(x, shorts) for x in args)
             name, evens = "llvm.x86.avx512.vpermi2var.hi.512", shorts(list(range(0, 4 * LANES, 2)))
-            return call(builder, name, shorts, first, evens, second)
-        return builder.trunc(shuffle(builder, *args, range(2 * LANES)), shorts)
+            return _call(builder, name, shorts, first, evens, second)
+        return builder.trunc(_shuffle(builder, args[0], args[1], range(2 * LANES)), shorts)
+
+    return _SHORTS(first, second), generate
+
+
+@intrinsic
+def add_halves(_: Any, first: Any, second: Any) -> Any:
+    """The sums of the two int16 in each lane of two int32 vectors, as one vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x, y = (builder.bitcast(lanes, _vector(16, 2 * LANES)) for lanes in args)
+        return builder.add(*(_shuffle(builder, x, y, range(i, 4 * LANES, 2)) for i in (0, 1)))
 
     return _SHORTS(first, second), generate
 
@@ -47,7 +55,7 @@ def high_product(_: Any, shorts: Any, factor: Any) -> Any:
     """The products of int16 lanes with one int16, over 2¹⁶ and rounded down."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wide, other = _vector(32, 2 * LANES), as_lanes(context, builder, args[1], factor, _SHORTS)
+        wide, other = _vector(32, 2 * LANES), _as_lanes(context, builder, args[1], factor, _SHORTS)
         product = builder.mul(builder.sext(args[0], wide), builder.sext(other, wide))
         return builder.trunc(builder.ashr(product, wide([16] * 2 * LANES)), other.type)
 
@@ -81,11 +89,11 @@ def keep_lowest(_: Any, best: Any, start: Any, k: Any, norms: Any, words: Any, s
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def key_of(word: Any, product: Any) -> Any:
             norm = builder.load(_element(context, builder, norms, args[3], word))
-            norm = as_lanes(context, builder, norm, norms.dtype, _INTEGERS)
+            norm = _as_lanes(context, builder, norm, norms.dtype, _INTEGERS)
             score = builder.sub(norm, builder.add(product, product))
-            low = as_lanes(context, builder, word, words.dtype, _INTEGERS)
+            low = _as_lanes(context, builder, word, words.dtype, _INTEGERS)
             order = [lane + half for lane in range(LANES) for half in (0, LANES)]
-            key = builder.bitcast(shuffle(builder, low, score, order), _vector(64))
+            key = builder.bitcast(_shuffle(builder, low, score, order), _vector(64))
             return cgutils.alloca_once_value(builder, key)
 
         def pass_through(place: Any) -> None:
@@ -94,8 +102,8 @@ def keep_lowest(_: Any, best: Any, start: Any, k: Any, norms: Any, words: Any, s
             held = builder.load(address, align=1)
             for key in keys:
                 pair = held, builder.load(key)
-                held = call(builder, "llvm.smin.v16i64", held.type, *pair)
-                builder.store(call(builder, "llvm.smax.v16i64", held.type, *pair), key)
+                held = _call(builder, "llvm.smin.v16i64", held.type, *pair)
+                builder.store(_call(builder, "llvm.smax.v16i64", held.type, *pair), key)
             builder.store(held, address, align=1)
 
         keys = list(map(key_of, *(cgutils.unpack_tuple(builder, values) for values in args[4:])))

@@ -28,7 +28,7 @@ from gpubof.ops.common.simd import (
     where,
 )
 from gpubof.ops.common.simd_lists import append_places
-from gpubof.ops.word_search.cpu_lanes import as_shorts, high_product
+from gpubof.ops.word_search.cpu_lanes import add_halves, as_shorts, high_product
 from gpubof.ops.word_search.cpu_sketches import (
     BOX,
     LONGEST_REST,
@@ -61,13 +61,16 @@ class Pruning(NamedTuple):
     @classmethod
     def of(cls, words: Sketches, rows: int, k: int) -> "Pruning":
         return cls(
-            aligned_empty(rows * words.coordinates[0].nbytes // 4, np.int32),
-            *np.empty((2, rows), np.int32),
-            np.empty(rows, np.float32),
-            aligned_empty(PANEL * SHORT_LANES, np.int16),
-            *(aligned_empty(count * SHORT_LANES, np.int16) for count in (2, 2 * k)),
-            *np.empty((2, SHORT_LANES), np.int32),
-            aligned(np.full(PANEL, -1, np.int32)),
+            coordinates=aligned_empty(rows * words.coordinates.shape[1] // 4, np.int32),
+            rests=np.empty(rows, np.int32),
+            biases=np.empty(rows, np.int32),
+            errors=np.empty(rows, np.float32),
+            estimates=aligned_empty(PANEL * SHORT_LANES, np.int16),
+            lowest=aligned_empty(2 * SHORT_LANES, np.int16),
+            guesses=aligned_empty(2 * k * SHORT_LANES, np.int16),
+            reaches=np.empty(SHORT_LANES, np.int32),
+            limits=np.empty(SHORT_LANES, np.int32),
+            marks=aligned(np.full(PANEL, -1, np.int32)),
         )
 
 
@@ -110,9 +113,8 @@ def guess(first: int, words: Sketches, panel: int, size: int, k: int, own: Pruni
     of the panel gives each row a guess, and the first panel must give it at least k.
     """
     depth = words.coordinates.shape[1] >> 2
-    store(
-        own.lowest, SHORT_LANES, as_shorts(load(own.biases, first), load(own.biases, first + LANES))
-    )
+    biases = as_shorts(load(own.biases, first), load(own.biases, first + LANES))
+    store(own.lowest, SHORT_LANES, biases)
     starts, guessed = (first * depth, (first + LANES) * depth), 0
     part = size if panel else -(-size // (8 * k - 4)) * 4
     for start in range(0, size, part):
@@ -125,10 +127,11 @@ def guess(first: int, words: Sketches, panel: int, size: int, k: int, own: Pruni
             # What outlasts a tile stays in memory, to leave the registers to the products.
             least, biases = splat(np.int16(_HIGHEST)), load(own.lowest, SHORT_LANES)
             for i in range(4):
-                values = as_shorts(sums[2 * i] >> SHIFT, sums[2 * i + 1] >> SHIFT)
+                low, high = sums[2 * i], sums[2 * i + 1]
+                values = as_shorts(low >> SHIFT, high >> SHIFT) if SHIFT else add_halves(low, high)
                 values = values + biases + words.biases[np.uint64(word + i)]
                 store(own.estimates, (place + i) * SHORT_LANES, values)
-                least = minimum(least, values & ~3 | i)
+                least = minimum(least, values & ~3 | i)  # the low bits say which of the four
             lowest = load(own.lowest, 0)
             store(own.lowest, 0, minimum(lowest, least))
             places = where(least < lowest, splat(np.int16(place)), load(own.guesses, guessed))
@@ -147,6 +150,7 @@ def list_guesses(half: int, panel: int, guessed: int, own: Pruning, listed: Any)
         for lane in range(LANES):
             place = own.guesses[np.uint64(start + lane)]
             listed[np.uint64(count)] = panel + place
+            # A guess counts only in the first lane that has it.
             others = bits(guesses < place) | bits(guesses > place)
             count += lowest_set_bit(~others >> half * LANES) == lane
     return count
@@ -185,7 +189,7 @@ def list_marked(half: int, panel: int, size: int, own: Pruning, listed: Any) -> 
 def list_pairs(
     half: int, panel: int, listed: Any, found: int, most: int, own: Pruning, pairs: Any
 ) -> int:
-    """List 16 · word + lane for each mark of the listed words, unless a word has over `most`."""
+    """List 16 · word + lane for each mark of the listed words, unless they average over `most`."""
     count = 0
     for at in range(min(found, _SAMPLE)):
         count += count_set_bits(own.marks[np.uint64(listed[at] - panel)] >> half * LANES & 0xFFFF)

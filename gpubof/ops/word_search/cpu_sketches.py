@@ -24,9 +24,12 @@ import torch
 from gpubof.ops.common.cpu_products import TILE, as_table, has_byte_product
 from gpubof.runtime.threads import using_threads
 
-# Coordinates lie within ±BOX, and the farthest word lies _RADIUS steps from the mean. Without VNNI,
-# bytes are multiplied into sums of 16 bits, which needs a smaller box and longer steps.
-BOX, SHIFT, _RADIUS = (127, 4, 450) if has_byte_product() else (90, 0, 200)
+# Coordinates lie within ±BOX. Without VNNI, bytes are multiplied into sums of 16 bits, which needs
+# a smaller box and longer steps.
+BOX, SHIFT = (127, 4) if has_byte_product() else (90, 0)
+_REACH = math.sqrt(2 ** (17 + SHIFT))  # the distance, in steps, at which a bound overflows
+_HEADROOM = 1.35  # descriptors lie farther apart than words
+_RADIUS = 450  # of the words, in steps; with finer steps the box would clamp too much
 REST_UNIT = 2 ** (8 - SHIFT // 2)  # in a step, so that the top half of a product is over 2^SHIFT
 LONGEST_REST = (2**15 - 1) // REST_UNIT
 SLACK = 6  # keeps a bound above −2¹⁵ although its four terms are rounded
@@ -50,7 +53,8 @@ class Sketches(NamedTuple):
 
 def no_sketches(dtype: Any) -> Sketches:
     """Sketches of the right type but with no axes, so that one compiled kernel always serves."""
-    axes, coordinates, shorts = np.zeros((1, 0), dtype), np.zeros((1, 0), np.int8), np.int16([])
+    axes, coordinates = np.zeros((1, 0), dtype), np.zeros((1, 0), np.int8)
+    shorts = np.zeros(0, np.int16)
     return Sketches(axes, np.zeros(1, np.int32), 0.0, 0.0, coordinates, shorts, shorts, 0.0)
 
 
@@ -77,7 +81,8 @@ def sketch_words(words: np.ndarray, count: int, dtype: Any, centre: int) -> Sket
     axes = (axes * (127 if dtype == np.int8 else 2**12) / axes.abs().max()).round()
     stretch = math.sqrt(torch.linalg.eigvalsh(axes @ axes.T)[-1])
     norms = torch.linalg.vecdot(centred, centred).numpy()
-    step = math.sqrt(max(norms.max(), 1)) / _RADIUS
+    across = (norms + norms.max() - 2 * (centred @ centred[norms.argmax()]).numpy()).max()
+    step = max(math.sqrt(max(norms.max(), 1)) / _RADIUS, _HEADROOM * math.sqrt(across) / _REACH)
     exact = (centred @ axes.T).numpy() / (stretch * step)
     rests = np.sqrt((norms / step**2 - np.square(exact).sum(1)).clip(0, LONGEST_REST**2))
     whole, rests = np.rint(exact.clip(-BOX, BOX, out=exact)), np.rint(rests * REST_UNIT)
