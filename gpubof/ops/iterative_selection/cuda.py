@@ -96,7 +96,7 @@ def iks(
     norms = torch.empty(count, dtype=torch.int32, device=device)
     if count:
         block, tile, warps = tuned("iterative_selection", device, TUNINGS)
-        block, tile = rows_for(width, block), rows_for(width, tile)
+        block, tile = rows_for(width, block), tile if width <= 256 else 32
         with torch.cuda.device_of(descriptors):
             _select[(images,)](
                 descriptors.contiguous(), offsets.contiguous(), order, values, norms, kept,
