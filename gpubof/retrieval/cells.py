@@ -15,6 +15,7 @@ from gpubof.ops.cell_search import cell_search
 from gpubof.ops.word_search import word_search
 from gpubof.runtime.context import Context
 from gpubof.runtime.progress import no_progress
+from gpubof.runtime.threads import using_threads
 from gpubof.vocabulary.kmeans import Vocabulary
 
 _SAMPLES_A_CELL, _ROUNDS = 50, 10
@@ -31,6 +32,8 @@ def learn_cells(descriptors: torch.Tensor, words: int, context: Context) -> torc
 class TwoLevelSearch:
     """Gives (n, d) descriptors their (n, k) nearest words among those of `probes` cells."""
 
+    # The work is small. A stage prepares this under a lock, for which the other threads may wait.
+    @using_threads(1)
     def __init__(self, words: torch.Tensor, centres: torch.Tensor, probes: int, backend: str):
         used, cells = word_search(centres, backend)(words, 1)[0][:, 0].unique(return_inverse=True)
         cells, order = cells.sort(stable=True)

@@ -23,6 +23,7 @@ from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import thread_map
 
 _SCORES = PerDevice(1 << 22, 1 << 27)  # in one batch's table
+_CANDIDATES = PerDevice(1 << 10, 1 << 15)  # whose points are unpacked for one batch
 _EXPANSION_WEIGHT = 0.5
 _LEAST_SPREAD = 1e-5  # of those scores, most of which are 0 if the pictures have few points
 _BACKGROUND = 4096  # the most pictures whose scores tell what is usual for a query
@@ -50,8 +51,11 @@ class Ranker:
     @property
     def most_queries(self) -> int:
         """How many can be ranked at once."""
-        rows = (1 + self.expansions) * max(len(self.contents.ids), 1)
-        return max(1, _SCORES.on(self.device) // rows)
+        pictures = max(len(self.contents.ids), 1)
+        most = _SCORES.on(self.device) // ((1 + self.expansions) * pictures)
+        if self.candidates and pictures > (room := _CANDIDATES.on(self.device)):
+            most = min(most, room // self.candidates)
+        return max(1, most)
 
     def rank(self, queries: Coded, k: int, own_places: np.ndarray | None = None) -> Ranked:
         """The k best pictures for each query, but for the one at its own place."""

@@ -86,7 +86,7 @@ def test_votes(kernels, columns):
     assert found.tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("length", [5, 40_000])
+@pytest.mark.parametrize("length", [5, pytest.param(40_000, marks=pytest.mark.slow)])
 def test_quantised_vectors_keep_their_cosines_and_multiply_exactly(device, length):
     vectors = np.random.default_rng(0).normal(size=(60, length)) + np.linspace(-2, 2, 60)[:, None]
     vectors[0] = 0

@@ -83,6 +83,7 @@ def test_tf_idf_is_the_cosine_of_weighted_counts(device, backend):
     np.testing.assert_allclose(index.neighbours(k=1)[1][:, 0], expected.max(1), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_vectors_are_centred_and_channels_fused_by_standardised_scores():
     stored = points(21)
     vectors = BagOfFeatures(**SMALL_VLAD).fit_transform(stored)
