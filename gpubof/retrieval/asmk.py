@@ -41,8 +41,9 @@ class ASMK(InvertedEncoder):
     >>> from gpubof import ImageIndex
     >>> images = np.random.default_rng(0).integers(0, 256, (4, 64, 64), np.uint8)
     >>> index = ImageIndex(encoding=ASMK(neighbours=1), verify=0, expand=0).fit(images)
-    >>> index.search(images[2], k=1)
-    (array([[2]]), array([[1.]], dtype=float32))
+    >>> ids, scores = index.search(images[2], k=1)
+    >>> ids.item(), round(scores.item(), 4)
+    (2, 1.0)
     """
 
     signature_columns = BITS // 64

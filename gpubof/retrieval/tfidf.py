@@ -44,8 +44,10 @@ class TfIdf(InvertedEncoder):
     >>> import numpy as np
     >>> from gpubof import ImageIndex
     >>> images = np.random.default_rng(0).integers(0, 256, (12, 40, 40), np.uint8)
-    >>> ImageIndex(encoding=TfIdf(), verify=0, expand=0).fit(images).search(images[2], k=1)
-    (array([[2]]), array([[1.]], dtype=float32))
+    >>> index = ImageIndex(encoding=TfIdf(), verify=0, expand=0).fit(images)
+    >>> ids, scores = index.search(images[2], k=1)
+    >>> ids.item(), round(scores.item(), 4)
+    (2, 1.0)
     """
 
     signature_columns = 0
