@@ -80,6 +80,10 @@ class _Overrides(list[Override]):
 
 def _choose_files(repo: Any, **named: Any) -> Any:
     """Hydra's list of files. It would merge a list of options into one, in which the last wins."""
+    for override in named["overrides_list"]:
+        if override.key_or_group == "features" and isinstance(names := override.value(), list):
+            for name in names:  # of a list's unknown option, Hydra would not name the known ones
+                _option(repo, "features", name)
     plan = _CHOOSE(repo=repo, **named)
     chosen, notes = dict(plan.overrides.override_choices), plan.overrides.override_metadata
     features = listed if isinstance(listed := chosen.get("features"), list) else None
@@ -170,7 +174,8 @@ def _try_to_apply(override: Override, config: DictConfig) -> Exception | None:
     key = override.key_or_group
     stage = key.partition(".")[0]
     if _is_stage_key(key) and OmegaConf.select(config, stage, default=False) is None:
-        return UserError(f"{key} is not allowed, since there is no {stage}")
+        advice = ": add tuner=cross_validation" if stage == "tuner" else ""
+        return UserError(f"{key} is not allowed, since there is no {stage}{advice}")
     try:
         _APPLY([override], config)
     except ConfigCompositionException as error:

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds conf/ inside the package, and a checkout beside it.
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-STAGE_GROUPS = ("features", "selection", "encoding", "classifier")
+STAGE_GROUPS = ("features", "selection", "encoding", "classifier", "tuner")
 CHANNEL_STAGES = ("features", "selection", "vocabulary", "encoding")
 BY_CHANNEL = "by channel"  # what stands for these stages once each channel has its own
 

@@ -39,7 +39,8 @@ def inspect_image(engine: Engine, path: Path, label: Any = None) -> list[View]:
             picture = np.full((*batch.points.sizes[0], 3), 160, np.uint8)
         else:
             picture = read_pixels(path, engine.reading, "RGB")
-        views = [_view(channel, picture, batch, batches) for channel in engine.channels_]
+        named = zip(engine.channels_, _names_of(engine.channels_), strict=True)
+        views = [_view(channel, name, picture, batch, batches) for channel, name in named]
         if learnt_of(engine).get("classifier_") is not None:
             views[0].explanations.append(best := explain_batch(engine, batch, batches, None))
             if index not in (None, index_of_class(engine, best.label)):
@@ -47,7 +48,20 @@ def inspect_image(engine: Engine, path: Path, label: Any = None) -> list[View]:
         return views
 
 
-def _view(channel: Channel, picture: np.ndarray, batch: Batch, batches: Batches) -> View:
+def _names_of(channels: list[Channel]) -> list[str]:
+    """Each extractor's class and variant, with a number if that does not tell it from another."""
+    names = []
+    for extractor in (channel.features_ for channel in channels):
+        variants = (getattr(extractor, key, None) for key in ("colour", "invariance"))
+        words = type(extractor).__name__, *(one for one in variants if isinstance(one, str))
+        names.append(", ".join(words))
+    return [
+        f"{name} {names[: at + 1].count(name)}" if names.count(name) > 1 else name
+        for at, name in enumerate(names)
+    ]
+
+
+def _view(channel: Channel, name: str, picture: np.ndarray, batch: Batch, batches: Batches) -> View:
     batch, context = channel.describe(batch, batches), batches.context
     kept = channel.select(batch, context).points
     if channel.max_side and batch.images is not None:
@@ -56,10 +70,9 @@ def _view(channel: Channel, picture: np.ndarray, batch: Batch, batches: Batches)
     saliency, encoder = _saliency_model(channel.selection_), learnt_of(channel).get("encoding_")
     pyramid = Pyramid(getattr(channel.stage("encoding"), "levels", 0))
     cells = pyramid.finest_cells(kept).bincount(minlength=pyramid.side**2)
-    colour = getattr(channel.features_, "colour", None)
     view = View(
         picture,
-        type(channel.features_).__name__ + (f", {colour}" if isinstance(colour, str) else ""),
+        name,
         type(channel.stage("selection")).__name__,
         _points(batch.points),
         _points(kept),

@@ -17,7 +17,7 @@ _NULLS = {
     **dict.fromkeys(("data.classes", "threads"), "all"),
     **dict.fromkeys(("data.root", "data.labels", "data.max_side", "encoding.pca"), "none"),
     **dict.fromkeys(("split.file", "split.val", "split.folds", "encoder"), "none"),
-    **dict.fromkeys(("classifier", "classifier.class_weight"), "none"),
+    **dict.fromkeys(("classifier", "classifier.class_weight", "tuner"), "none"),
     "split.test": "the rest",
 }
 
@@ -100,7 +100,10 @@ def _recognised(job: Run | Failure) -> str:
 
 def _follows(settings: Settings, name: str) -> bool:
     recipe = _recipes()[name]
-    return all(settings.get(key) == recipe.settings.get(key) for key in recipe.marks)
+    # A result from before a group existed has no key for it.
+    return all(
+        settings.get(key, "null") == recipe.settings.get(key, "null") for key in recipe.marks
+    )
 
 
 @cache
