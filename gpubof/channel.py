@@ -192,9 +192,9 @@ class Channel(Stage):
             # In grey or flat pictures, a channel of colours has few distinct descriptors, by no
             # mistake of the user's. A network's still differ.
             spare = self.features_.needs_colour and not isinstance(self.features_, CNN)
-            self.encoding_ = clone(self.stage("encoding")).fit(
-                selected, clone(self.stage("vocabulary")), replace(context, allow_spare_words=spare)
-            )
+            context = replace(context, allow_spare_words=spare or context.allow_spare_words)
+            vocabulary = clone(self.stage("vocabulary"))
+            self.encoding_ = clone(self.stage("encoding")).fit(selected, vocabulary, context)
         return self
 
     def describe(self, batch: Batch, batches: Batches) -> Batch:

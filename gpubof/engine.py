@@ -42,7 +42,7 @@ from gpubof.runtime.files import replacing
 from gpubof.runtime.ranks import Ranks
 from gpubof.runtime.threads import allowed_cores, using_threads
 from gpubof.tuning.tuner import Start, Tuner, tune
-from gpubof.vectors import NO_CACHE, NoCache, fit_channels, parts_of, vectors_of, views_of
+from gpubof.vectors import NO_CACHE, NoCache, parts_of, vectors_of, views_of
 
 
 class Engine(Stage):
@@ -289,8 +289,9 @@ class Engine(Stage):
     def _fit_channels(
         self, channels: list[Channel], training: Inputs, cache: NoCache
     ) -> list[Channel]:
-        fitted = fit_channels(channels, training, cache)
-        return self._from_leader(fitted, training.batches.context.ranks)
+        for channel in channels:  # each from the pixels that the first has left decoded
+            cache.fit_channel(channel, training)
+        return self._from_leader(channels, training.batches.context.ranks)
 
     def _adopt(self, channels: list[Channel], mirror: bool) -> None:
         self.reading_rule_ = self.reading.rule
@@ -303,12 +304,16 @@ class Engine(Stage):
             some = self.inputs(images, training.batches.context, training.on_unreadable)
             return replace(some, batches=replace(some.batches, retain=True))
 
+        # Pictures that are too small or flat for one channel may suit another, and the tuner leaves
+        # out what does not help.
+        context = replace(training.batches.context, allow_spare_words=len(self.used_channels) > 1)
+        lenient = replace(training, batches=replace(training.batches, context=context))
         return Start(
             self.channels,
             bool(self.mirror),
             self.given_classifier,
             can_mirror(self.used_channels) and has_pixels(training.batches.source),
-            lambda channel: self._fit_channels([channel], training, cache)[0],
+            lambda channel: self._fit_channels([channel], lenient, cache)[0],
             inputs,
         )
 

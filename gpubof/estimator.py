@@ -92,8 +92,9 @@ class BagOfFeatures(FramedOutput, Stage):
         Whether the fitted model adds the mirror image's vector.
     chosen_ : dict
         With a `tuner`: the chosen `weights` of all the given channels, the factor of their
-        `positions`, `mirror` and `C`; the number of `images` that decided; the `steps` taken; and
-        the cross-validated score of each channel `alone`, and of the others `without` it.
+        `positions` if they have any, `mirror` and a linear SVM's `C`; the number of `images` that
+        decided; the `steps` taken; and the cross-validated score of each channel `alone`, and of
+        the others `without` it.
     classes_ : ndarray of shape (classes,)
         The sorted labels.
 

@@ -1,4 +1,4 @@
-"""Fitting several channels, and their vectors end to end, in one pass and through a cache."""
+"""Several channels' vectors end to end, in one pass and through a cache."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -77,15 +77,6 @@ def parts_of(channels: Sequence[Channel]) -> list[ChannelPart]:
         )
         for one in channels
     ]
-
-
-def fit_channels(
-    channels: Sequence[Channel], training: Inputs, cache: NoCache = NO_CACHE
-) -> list[Channel]:
-    """Fit the channels in place, each from the pixels that the first has left decoded."""
-    for channel in channels:
-        cache.fit_channel(channel, training)
-    return [*channels]
 
 
 def vectors_of(

@@ -78,8 +78,9 @@ class Cache(NoCache):
         stages = [channel.stage(name) for name in ("features", "selection", "vocabulary")]
         stages.append(encoder.set_params(**dict.fromkeys(pooling)))
         key = fingerprint(
-            self._conditions(channel, training), _labels_of(training), settings_of(stages)
-        )
+            self._conditions(channel, training), _labels_of(training), settings_of(stages),
+            batches.context.allow_spare_words,
+        )  # fmt: skip
         if entry := self._store.open(key):
             file, note = entry
             with file:

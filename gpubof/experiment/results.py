@@ -135,7 +135,8 @@ def choices_in_words(result: Result) -> str:
     parts = [
         f"weights {kept}" if len(weights) > 1 else "",
         f"left out {left_out}" if left_out else "",
-        f"positions × {chosen['positions']:g}" if chosen["positions"] else "no positions",
+        f"positions × {chosen['positions']:g}" if chosen.get("positions") else "",
+        "no positions" if chosen.get("positions") == 0 else "",
         "mirroring" if chosen["mirror"] else "no mirroring",
         f"C = {chosen['C']:g}" if "C" in chosen else "",
         "" if chosen["images"] else "all as given, since there are too few images to tell",

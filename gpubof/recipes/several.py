@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpubof.channel import STAGES, Channel
+from gpubof.core.stage import clone
 from gpubof.encoding.fisher import Fisher
 from gpubof.encoding.vlad import VLAD
 from gpubof.estimator import BagOfFeatures
@@ -34,7 +35,7 @@ def tuned(**options: Any) -> BagOfFeatures:
     """
     if "features" not in options and "channels" not in options:
         shared = {name: options.pop(name) for name in STAGES if name in options}
-        options["channels"] = [one.set_params(**shared) for one in _channels()]
+        options["channels"] = [one.set_params(**clone(shared)) for one in _channels()]
     options.setdefault("tuner", Tuner())
     return BagOfFeatures(**options)
 

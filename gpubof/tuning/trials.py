@@ -29,21 +29,25 @@ class Encoding:
 class Trials:
     """The images that a tuner learns from. All ranks make the same calls, and get one answer."""
 
-    def __init__(self, inputs: Inputs, cache: NoCache, validation: Validation) -> None:
+    def __init__(
+        self, inputs: Inputs, cache: NoCache, validation: Validation, normalise: str
+    ) -> None:
         self._inputs, self._cache, self._context = inputs, cache, inputs.batches.context
-        self._validation = validation
+        self._validation, self._normalise = validation, normalise
 
     def encode(self, channel: Channel, mirror: bool, plain: Encoding | None = None) -> Encoding:
         """A fitted channel's encoding. Its `plain` one, without mirroring, saves half the work."""
         batches, backend = self._inputs.batches, self._context.backend
-        size = 8 * len(batches) * channel.vector_length  # the vectors, and their normalised copy
+        # The vectors and their normalised copy, then the Gram matrix and a weighted sum of them.
+        size = 8 * len(batches) * (channel.vector_length + len(batches))
         require_memory("The vectors for tuning", size, batches.device, "Lower tuner.images.")
         held = {channel: plain.vectors.copy()} if plain else {}
         vectors = deque(vectors_of([channel], self._inputs, mirror, _Held(held, self._cache)))
         if self._context.ranks.rank:
             return Encoding(channel, vectors, None)
         kind = channel.encoding_.kind
-        spec = kernels.spec_of("linear", kind.normalisation, kind.non_negative, 1, 1)
+        normalise = kind.normalisation if self._normalise == "auto" else self._normalise
+        spec = kernels.spec_of("linear", normalise, kind.non_negative, 1, 1)
 
         def compute() -> torch.Tensor:
             blocks = [*spec.blocks((part.vectors for part in vectors), backend)]
@@ -51,7 +55,7 @@ class Trials:
 
         with self._context.timer.stage("classify"):
             views = views_of([channel], mirror)
-            gram = self._cache.remember(views, self._inputs, "gram", "tuning", compute)
+            gram = self._cache.remember(views, self._inputs, "gram", normalise, compute)
             return Encoding(channel, vectors, gram.cpu().numpy())
 
     def score(

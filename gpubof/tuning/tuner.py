@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from gpubof.channel import Channel, Encoded
 from gpubof.classify.base import Classifier
@@ -13,13 +13,12 @@ from gpubof.core.stage import Stage, clone
 from gpubof.data.sources.listing import subset_of
 from gpubof.inputs import Inputs
 from gpubof.tuning.trials import Encoding, Trials
-from gpubof.tuning.validation import Outcome, Validation, sample_of
+from gpubof.tuning.validation import FEWEST_IMAGES, Outcome, Validation, sample_of
 from gpubof.tuning.weights import Weights, search_weights
 from gpubof.vectors import NoCache
 
 log = logging.getLogger("gpubof")
 
-_FEWEST_IMAGES = 30  # with fewer to hold out, even a standard error cannot be estimated
 _POSITION_FACTORS = 0.5, 0.0
 
 
@@ -48,9 +47,11 @@ class Tuner(Stage):
     """Chooses a model's settings by cross-validation, on its training images alone.
 
     It starts from the model's own settings, and makes a change only if a linear SVM then does
-    better on held-out images by more than a standard error. Few images therefore change little, and
-    fewer than 30 change nothing. Positions and mirroring each cost another encoding, so they are
-    decided on the first channel alone. A fitted model's `chosen_` says what was chosen.
+    better on held-out images by more than a standard error. Few images therefore change little.
+    Nothing changes with fewer than 30, or with fewer than 5 outside the largest class. Positions
+    and mirroring each cost another encoding, so they are decided on the first channel alone. Among
+    several channels, one that finds fewer descriptors than it has words is no error: its words
+    repeat. A fitted model's `chosen_` says what was chosen.
 
     Parameters
     ----------
@@ -101,7 +102,7 @@ class Tuner(Stage):
         for key in ("positions", "mirror", "weights", "C"):
             checks.flag(key, getattr(self, key))
         checks.integer("folds", self.folds, 2, 100)
-        checks.integer("images", self.images, _FEWEST_IMAGES, MOST_DUAL)
+        checks.integer("images", self.images, FEWEST_IMAGES, MOST_DUAL)
 
 
 def tune(tuner: Tuner, start: Start, training: Inputs, cache: NoCache) -> Tuned:
@@ -116,8 +117,9 @@ def tune(tuner: Tuner, start: Start, training: Inputs, cache: NoCache) -> Tuned:
         )
     balanced = getattr(start.classifier, "class_weight", None) == "balanced"
     validation = Validation(targets, int(tuner.folds), seed, balanced)
-    search = _Search(start, Trials(training, cache, validation))
-    if len(validation) < _FEWEST_IMAGES:
+    normalise = start.classifier.normalise if _is_linear_svm(start.classifier) else "auto"
+    search = _Search(start, Trials(training, cache, validation, normalise))
+    if not validation.can_tell:
         search.fit_the_rest()
         return search.result(0, False)
     search.begin()
@@ -132,6 +134,15 @@ def tune(tuner: Tuner, start: Start, training: Inputs, cache: NoCache) -> Tuned:
     if tuner.C and search.has_cost:
         search.choose_cost()
     return search.result(len(validation), not sampled)
+
+
+def _is_linear_svm(classifier: Classifier) -> TypeGuard[SVM]:
+    return isinstance(classifier, SVM) and classifier.kernel == "linear"
+
+
+def _positions_of(channel: Channel) -> float:
+    """The weight of the positions that its encoder appends to the descriptors."""
+    return getattr(channel.stage("encoding"), "positions", 0)
 
 
 class _Search:
@@ -149,7 +160,7 @@ class _Search:
         self._without: dict[int, float] = {}
         self._steps: list[dict[str, Any]] = []
         svm: Any = start.classifier
-        self.has_cost = isinstance(svm, SVM) and svm.kernel == "linear" and svm.C != "auto"
+        self.has_cost = _is_linear_svm(svm) and svm.C != "auto"
         self._cost = float(svm.C) if self.has_cost else USUAL_COST
 
     def begin(self) -> None:
@@ -160,7 +171,7 @@ class _Search:
         self._note("the first channel alone", self._best)
 
     def choose_positions(self) -> None:
-        if not getattr(self._fitted[self._first].encoding_, "positions", 0):
+        if not _positions_of(self._start.channels[self._first]):
             return
         for factor in _POSITION_FACTORS:
             channel = self._start.fit(self._unfitted(self._first, factor))
@@ -208,9 +219,10 @@ class _Search:
         kept = [at for at, weight in self._weights.items() if weight]
         channels = [self._fitted[at].set_params(weight=self._weights[at]) for at in kept]
         classifier, places = clone(self._start.classifier), range(len(self._start.channels))
+        has_positions = any(_positions_of(self._start.channels[at]) for at in self._weights)
         choices = {
             "weights": self._all_weights(),
-            "positions": self._positions,
+            **({"positions": self._positions} if has_positions else {}),
             "mirror": self._mirror,
             **({"C": self._cost} if self.has_cost else {}),
             "images": images,
@@ -227,7 +239,7 @@ class _Search:
 
     def _unfitted(self, at: int, factor: float) -> Channel:
         channel = clone(self._start.channels[at])
-        if factor != 1 and (positions := getattr(channel.stage("encoding"), "positions", 0)):
+        if factor != 1 and (positions := _positions_of(channel)):
             channel.set_params(encoding__positions=positions * factor)
         return channel
 

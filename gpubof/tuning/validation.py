@@ -9,10 +9,11 @@ from gpubof.classify.costs import merit
 from gpubof.classify.dual import ROUGH_TOLERANCE, DualSolver
 from gpubof.classify.folds import folds_of, rarest_labels
 
+FEWEST_IMAGES = 30  # with fewer to hold out, even a standard error cannot be estimated
 NEGLIGIBLE = 0.0005  # a share of the images that is worth no change, and no channel's time
 _SOFTNESS = 0.15  # of the typical margin: an image this near the boundary counts 73% or 27% right
 _MOST_STEPS = 1_000_000
-_FEWEST_A_CLASS = 5  # in a sample, so that each fold can have one
+_FEWEST_A_CLASS = 5  # so that each fold can have one
 
 
 class Outcome(NamedTuple):
@@ -52,6 +53,15 @@ class Validation:
     def __len__(self) -> int:
         """The number of images that can be held out. The only one of its class cannot."""
         return int(self._scored.sum())
+
+    @property
+    def can_tell(self) -> bool:
+        """Whether there are enough images to judge by, and not almost all of one class."""
+        if len(self) < FEWEST_IMAGES:
+            return False
+        held_out = self._targets[self._scored]
+        sizes = np.unique(held_out, axis=0, return_counts=True)[1]
+        return len(self) - sizes.max() >= _FEWEST_A_CLASS
 
     def outcomes(self, gram: np.ndarray, costs: Sequence[float]) -> dict[float, Outcome]:
         """The outcome with each value of C."""

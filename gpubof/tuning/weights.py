@@ -38,7 +38,8 @@ def search_weights(
     best = outcome_of(weights)
     while sum(map(bool, weights)) > 1:
         fewer = [_with(weights, channel, 0.0) for channel, weight in enumerate(weights) if weight]
-        trial = max(fewer, key=lambda one: _cautious_gain(outcome_of(one), best))
+        # A tie leaves out the later channel, since the first is the one that matters most.
+        trial = max(reversed(fewer), key=lambda one: _cautious_gain(outcome_of(one), best))
         if _cautious_gain(outcome_of(trial), best) < -NEGLIGIBLE:
             break
         weights, best = trial, max(best, outcome_of(trial), key=lambda one: one.credits.sum())

@@ -1,13 +1,14 @@
 """A tuner's choices, on pictures whose right choices are known."""
 
 import json
+import re
 import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import SMALL, command, refusal, rows_of, run, texture, write_folder
+from support import SMALL, command, refusal, results_of, rows_of, run, texture, write_folder
 
 import gpubof
 from gpubof import (
@@ -110,6 +111,52 @@ def test_very_few_images_leave_the_settings_as_they_were_given():
     assert model.chosen_ == given | {"images": 0, "steps": [], "alone": unknown, "without": unknown}
 
 
+@pytest.mark.parametrize(("rare", "tunes"), [(1, False), (4, False), (5, True)])
+def test_a_few_images_beside_one_large_class_decide_nothing(rare, tunes):
+    labels = (np.arange(36) < rare).astype(int)
+    chosen = model_of(LocalColour()).fit(tinted(labels), labels).chosen_
+    assert bool(chosen["steps"]) == tunes and chosen["images"] == 36 * tunes
+    assert "positions" not in chosen  # a histogram has none
+
+
+def test_a_channel_without_points_is_left_out_but_is_an_error_without_a_tuner(tmp_path):
+    images = tinted(LABELS)[:, :20, :20]  # too small for cells of 8 pixels
+    model = model_of(DenseSIFT(), LocalColour(), memory=tmp_path)
+    assert model.fit(images, LABELS).chosen_["weights"] == [0, 1]
+    for refused in (model.set_params(tuner=None), model_of(DenseSIFT(), memory=tmp_path)):
+        with pytest.raises(gpubof.UserError, match="0 distinct descriptors"):
+            refused.fit(images, LABELS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("side", "count"), [(28, 40), (20, 140)])
+def test_the_recipe_takes_the_smallest_pictures_that_accurate_takes(side, count):
+    labels = np.arange(count) % 2
+    images = [striped(90 * label, seed, 30)[:side, :side] for seed, label in enumerate(labels)]
+    unseen = [image.T for image in images]
+    for recipe in (gpubof.recipes.accurate, gpubof.recipes.tuned):
+        assert recipe().fit(images, labels).score(unseen, 1 - labels) > 0.9
+
+
+def test_trials_normalise_as_the_svm_does(tmp_path):
+    """The classes differ only in size, and so only in the sums of their histograms."""
+    noise = np.random.default_rng(0).integers(0, 256, (60, 40, 40), np.uint8)
+    images = [one if label else one[:24, :24] for one, label in zip(noise, LABELS, strict=True)]
+    model = BagOfFeatures(LocalColour(), None, Vocabulary(1), Histogram(levels=0), memory=tmp_path)
+    model.set_params(tuner=Tuner(mirror=False, C=False))
+    scores = [
+        model.set_params(classifier=SVM(normalise=how)).fit(images, LABELS).chosen_["steps"][0]
+        for how in ("auto", "none")
+    ]
+    assert scores[0]["score"] < 0.7 and scores[1]["score"] == 1
+
+
+def test_the_recipes_channels_share_no_stage():
+    model = gpubof.recipes.tuned(vocabulary=Vocabulary(8))
+    model.set_params(channels__0__vocabulary__size=4)
+    assert [channel.vocabulary.size for channel in model.channels] == [4, 8, 8, 8, 8, 8]
+
+
 def test_each_channel_encodes_the_training_images_once(monkeypatch):
     counts, encode = Counter(), Channel.encode
 
@@ -154,10 +201,11 @@ def test_it_leaves_the_cost_of_other_classifiers_alone(classifier):
 
 
 @pytest.mark.slow
-def test_ready_made_features_are_never_mirrored():
+@pytest.mark.parametrize("split", [False, True])
+def test_ready_made_features_are_never_mirrored(split):
     images = [striped(90 * label, seed) for seed, label in enumerate(LABELS)]
     features = DenseSIFT(cell=4).extract(gpubof.Images.of(images))
-    model = model_of(tuner=Tuner(images=40)).fit(features, LABELS)
+    model = model_of(tuner=Tuner(images=40)).fit(features.split() if split else features, LABELS)
     assert not any("mirror" in step["change"] for step in model.chosen_["steps"])
 
 
@@ -219,4 +267,32 @@ def test_the_command_says_what_it_chose_and_the_cache_changes_nothing(tmp_path):
         f"hydra.run.dir={tmp_path}/borrowed", f"encoder={model}", "tuner=cross_validation"
     )
     assert "tuner cannot be set beside" in refused.stderr
+    assert "add tuner=cross_validation" in refusal(tmp_path / "bad", "tuner.folds=3")
     assert "tuner.folds" in refusal(tmp_path / "bad", "experiment=tuned", "tuner.folds=1")
+
+
+@pytest.mark.slow
+def test_a_sweep_applies_the_tuners_keys_to_the_jobs_that_have_one(tmp_path):
+    root, sweep = write_folder(tmp_path / "pictures", 4), tmp_path / "sweep"
+    swept = "tuner=none,cross_validation", "tuner.folds=2,3"
+    done = command("-m", *SMALL, f"data.root={root}", f"hydra.sweep.dir={sweep}", *swept)
+    assert done.returncode == 0, done.stderr
+    tuners = [result["config"]["tuner"] for result in results_of(sweep).values()]
+    assert sorted(tuner["folds"] if tuner else 0 for tuner in tuners) == [0, 2, 3]
+    assert re.search(r"^\d +none ", done.stdout, re.MULTILINE)
+    assert "positions" not in done.stdout and "tuner.images=4000" in command("--help").stdout
+
+
+@pytest.mark.slow
+def test_show_tells_the_recipes_channels_apart(tmp_path):
+    Image.fromarray(texture(40, 40)).save(picture := tmp_path / "picture.png")
+    shown = command("show", picture, "experiment=tuned", "-o", tmp_path / "shown.png").stdout
+    assert [part.partition(":")[0] for part in shown.split("; ")] == [
+        *("DenseSIFT, polarity", "DenseSIFT", "DenseSIFT, rotation"),
+        *("LocalColour 1", "LocalColour 2", "DenseSIFT, chroma"),
+    ]
+
+
+@pytest.mark.slow
+def test_an_unknown_option_in_a_list_is_answered_with_the_known_ones(tmp_path):
+    assert "local_colour" in refusal(tmp_path, "features=[dense_sift,local_color]")

@@ -92,3 +92,8 @@ def test_a_sample_takes_as_many_of_each_class_as_it_can():
 def test_a_sample_of_very_many_classes_has_enough_of_some():
     labels = np.arange(5000) % 500
     assert np.unique(np.bincount(labels[sample_of(labels, 100, 0)])).tolist() == [0, 5]
+
+
+def test_of_channels_that_tie_the_first_is_kept():
+    labels = np.arange(60) % 3
+    assert searched(labels, [np.zeros((60, 60), np.float32)] * 3, (1.0, 1.0, 1.0)) == (1, 0, 0)
