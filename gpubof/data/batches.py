@@ -67,6 +67,8 @@ class Batches:
         What is done to each batch before it is handed out. `then` adds one.
     most_images : int
         The limit for one batch, for results that are large whatever the number of pixels.
+    needed : (n,) boolean array, optional
+        The only images that matter. Chunks without any of them need not be read.
 
     Examples
     --------
@@ -84,6 +86,7 @@ class Batches:
     retain: bool = False
     steps: tuple[Callable[[Batch], Batch], ...] = ()
     most_images: int = _GPU_IMAGES
+    needed: np.ndarray | None = None
     _chunks: RetainedChunks = field(default_factory=RetainedChunks)
     _features: RetainedFeatures = field(default_factory=RetainedFeatures)
 
@@ -125,7 +128,7 @@ class Batches:
         def own_results() -> Iterator[Result]:
             spans = self.own_chunks()
             run = self._on_gpu if self.device.type == "cuda" else self._on_cpu
-            total = spans[-1].stop - spans[0].start if spans else 0
+            total = sum(span.stop - span.start for span in spans)
             with (
                 self.context.progress(title, total) as count,
                 closing(run(process, spans)) as results,
@@ -155,7 +158,10 @@ class Batches:
     def own_chunks(self) -> Sequence[slice]:
         """This rank's spans of images. They are cut in one way whatever the threads and ranks."""
         most = min(_CHUNK_IMAGES, self.most_images, max(1, len(self) // _FEWEST_CHUNKS))
-        return self.context.ranks.share(plan(self.source.weights, _CHUNK_PIXELS, most))
+        spans = plan(self.source.weights, _CHUNK_PIXELS, most)
+        if self.needed is not None and not (self.source.resident and self.device.type == "cuda"):
+            spans = [span for span in spans if self.needed[span].any()]
+        return self.context.ranks.share(spans)
 
     def _read(self, span: slice) -> Iterator[Batch]:
         if self.retain and self.source.worth_retaining:

@@ -1,7 +1,9 @@
 """Drawing points evenly from the training images."""
 
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 
 from gpubof.core.errors import UserError
@@ -11,26 +13,37 @@ from gpubof.data.batches import Batches
 from gpubof.data.sources.base import Batch
 from gpubof.runtime.context import Context
 
+MOST_IMAGES = 20_000  # that a sample reads, unless it is very large itself
+_POINTS_AN_IMAGE = 8  # a very large sample reads enough images to need no more than this from each
+_RUN = 64  # consecutive images, so that whole chunks can be left unread
+
 
 def sample_points(training: Batches, count: int, context: Context) -> Features:
     """About `count` points, as many from each image, never with a flat patch's zero descriptor.
 
-    An image's draw depends on the seed and its place in the training set, not on its batch.
+    An image's draw depends on the seed and its place in the training set, not on its batch. Of very
+    many images only evenly spaced runs are used, which saves most of a pass over them.
     """
-    per_image = -(-count // len(training))
+    stride = -(-len(training) // max(MOST_IMAGES, count // _POINTS_AN_IMAGE))
+    needed = np.arange(len(training)) // _RUN % stride == 0
+    per_image = -(-count // int(needed.sum()))
     while True:
-        draw = partial(_draw, per_image=per_image, seed=context.seed)
-        if not (parts := [*training.map(draw, "sampling")]):  # a command skips bad files
+        draw = partial(_draw, needed=needed, per_image=per_image, seed=context.seed)
+        parts = [*replace(training, needed=needed).map(draw, "sampling")]
+        found = sum(len(part.descriptors) for part in parts)
+        if 4 * found < count and not needed.all():
+            needed = np.ones_like(needed)
+            continue
+        if not parts:  # a command skips bad files
             raise UserError("none of the files can be read, so there are no words to learn")
         drawn = Features.join(parts)
         # If most points lie in a few images, an even draw is short, and those must give more.
-        found = len(drawn.descriptors)
         if 4 * found >= count or int(drawn.counts.max()) < per_image:
             return drawn
         per_image *= -(-count // found)
 
 
-def _draw(batch: Batch, per_image: int, seed: int) -> Features:
+def _draw(batch: Batch, needed: np.ndarray, per_image: int, seed: int) -> Features:
     features = batch.points
     values, zero = features.descriptors, features.zero
     aligned = len(values) and not (values.shape[1] % 4 or values.storage_offset())
@@ -41,6 +54,8 @@ def _draw(batch: Batch, per_image: int, seed: int) -> Features:
     starts = running[features.offsets]
     counts = starts.diff()
     wanted = counts.clamp(max=per_image)
+    if not (used := needed[batch.indices]).all():
+        wanted *= upload(used, features.device)
     offsets = offsets_of(wanted)
     image = owners_of(offsets, int(offsets[-1]))
     rank = ranks_of(offsets, image)

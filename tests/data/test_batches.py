@@ -14,7 +14,7 @@ from support import texture
 
 from gpubof import IKS, BagOfFeatures, Batches, Context, DenseSIFT, Images, Vocabulary, read_image
 from gpubof.data import batches as batching
-from gpubof.data import retained
+from gpubof.data import retained, sampling
 from gpubof.data.decoders import read
 from gpubof.data.sampling import sample_points
 from gpubof.data.sources import pictures
@@ -38,6 +38,7 @@ def like_a_gpu(monkeypatch):
 def either_way(request):
     if request.param == "gpu":
         request.getfixturevalue("like_a_gpu")
+    return request.param
 
 
 def batches(images, max_side=300, colour=False, **options):
@@ -259,6 +260,31 @@ def test_sampled_points_are_distinct_usable_and_even(either_way):
     points = drawn.descriptors[:, 0].long()
     assert drawn.counts.tolist() == [2] * 48 and len(points.unique()) == 96 and (points % 3).all()
     assert torch.equal(features.owners[points], drawn.owners)
+
+
+def test_a_sample_of_very_many_images_reads_only_some(either_way, monkeypatch):
+    monkeypatch.setattr(sampling, "MOST_IMAGES", 16)
+    monkeypatch.setattr(sampling, "_RUN", 6)
+    features, read = DenseSIFT().extract(Images.of(GREYS)), []
+    runs = np.flatnonzero(np.arange(48) // 6 % 3 == 0)
+
+    def sampled_images(usable):
+        descriptors = (1.0 + features.owners[:, None]) * usable[features.owners, None]
+        stream = batches(replace(features, descriptors=descriptors))
+        noted = stream.then(lambda batch: read.extend(batch.indices) or batch)
+        return (sample_points(noted, 36, Context()).descriptors[:, 0] - 1).tolist()
+
+    assert sampled_images(torch.ones(48)) == runs.repeat(2).tolist()
+    if either_way != "gpu":  # which takes all that is in its memory at once
+        assert sorted(read) == runs.tolist()
+    others = torch.ones(48).index_fill_(0, torch.from_numpy(runs), 0)
+    assert {*sampled_images(others)} == {*range(48)} - {*runs}
+
+
+def test_very_many_thumbnails_get_full_batches(tmp_path):
+    Image.fromarray(GREYS[0][:16, :16]).save(path := tmp_path / "small.png")
+    assert batches([path] * 4096).own_chunks()[0] == slice(0, 64)
+    assert batches([tmp_path / "missing.png"] * 4096).own_chunks()[0] == slice(0, 23)
 
 
 @pytest.mark.parametrize(

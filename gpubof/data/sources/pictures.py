@@ -24,6 +24,7 @@ _MOST_PIXELS = 1 << 23  # a chunk ends early once it has this many
 _USUAL_SIDE = 512  # most pictures are longer, so a smaller `max_side` is itself a good estimate
 _LOSSY = (".jpg", ".jpeg", ".webp", ".heic", ".avif", ".jxl", ".jp2")
 _PIXELS_A_LOSSY_BYTE = 8
+_MANY_FILES, _FILES_MEASURED = 2048, 64
 _LISTED = (list, tuple, np.ndarray, torch.Tensor)  # any other sequence is a data set
 _MOST_RETAINED = 8192  # a longer data set is streamed in every pass, so that memory stays flat
 
@@ -51,6 +52,8 @@ class Pictures(Source):
         if not isinstance(self.items, _LISTED):
             # Fetching an item of any other sequence may mean decoding it.
             return np.full(len(self), min(max_side or _USUAL_SIDE, _USUAL_SIDE) ** 2, np.int64)
+        if (pixels := _usual_pixels(self.items)) < min(max_side or _USUAL_SIDE, _USUAL_SIDE) ** 2:
+            return np.full(len(self), pixels, np.int64)
         return np.array([_estimate_pixels(item, max_side) for item in self.items], np.int64)
 
     def chunks(self, span: slice) -> Iterator[Batch]:
@@ -94,6 +97,16 @@ def on_host(item: Any) -> Any:
     if isinstance(item, torch.Tensor):
         return (item.float() if item.dtype == torch.bfloat16 else item).numpy(force=True)
     return item
+
+
+def _usual_pixels(items: Any) -> float:
+    """A generous guess for very many files, from a few. It gives thumbnails larger batches."""
+    if len(items) < _MANY_FILES:
+        return math.inf
+    few = items[:: len(items) // _FILES_MEASURED]
+    if not all(is_path(item) and os.path.isfile(item) for item in few):
+        return math.inf
+    return max(1, *map(os.path.getsize, few)) * _PIXELS_A_LOSSY_BYTE
 
 
 def _estimate_pixels(item: Any, max_side: int | None) -> int:
