@@ -7,12 +7,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpubof.experiment.results import RETRIEVAL
 from gpubof.experiment.settings import CONFIG_FOLDER, STAGE_GROUPS, shipped_option, with_defaults
 from gpubof.report.runs import PARTS, Failure, Run
 from gpubof.report.settings import Settings, flatten
 
 _DATA_NAMES = ("data.name", "data.root", "data.labels", "split.file")  # the first that is set
 DEFAULT, CUSTOM = "default", "custom"  # jobs without a recipe, beside jobs with one
+# People shrink a recipe's vocabulary, or verify fewer results, and still call it by its name.
+_NO_MARKS = ("vocabulary.", "search.")
 _NULLS = {
     **dict.fromkeys(("data.classes", "threads"), "all"),
     **dict.fromkeys(("data.root", "data.labels", "data.max_side", "encoding.pca"), "none"),
@@ -53,7 +56,7 @@ def names_of(jobs: Sequence[Run | Failure]) -> dict[Path, dict[str, str]]:
     names = {}
     for job, data, recipe in zip(jobs, _data_sets(jobs), recipes, strict=True):
         if any(recipes) and job.settings and not recipe:
-            recipe = DEFAULT if _follows(job.settings, DEFAULT) else CUSTOM
+            recipe = DEFAULT if _follows(job.settings, _default_of(job.settings)) else CUSTOM
         names[job.folder] = {key: _printed(key, value) for key, value in job.settings.items()} | {
             "data": data,
             "scored": PARTS[job.scored].name if isinstance(job, Run) else "",
@@ -64,8 +67,13 @@ def names_of(jobs: Sequence[Run | Failure]) -> dict[Path, dict[str, str]]:
 
 def is_recipes_own(recipe: str, key: str, settings: Settings) -> bool:
     """Whether a setting was left as the recipe has it. A user's own recipe is taken on trust."""
-    known = _recipes().get(DEFAULT if recipe == CUSTOM else recipe)
+    known = _recipes().get(_default_of(settings) if recipe in (DEFAULT, CUSTOM) else recipe)
     return known is None or key not in settings or known.settings.get(key) == settings[key]
+
+
+def _default_of(settings: Settings) -> str:
+    """The name in `_recipes` of the defaults of a job's task."""
+    return RETRIEVAL if settings.get("task") == RETRIEVAL else DEFAULT
 
 
 def _data_sets(jobs: Sequence[Run | Failure]) -> list[str]:
@@ -108,21 +116,21 @@ def _follows(settings: Settings, name: str) -> bool:
 
 @cache
 def _recipes() -> dict[str, _Recipe]:
-    """The defaults, and the shipped experiments that are one job with one channel."""
+    """Each task's defaults, and the shipped experiments that are one job with one channel."""
 
-    files: dict[str, dict[str, Any]] = {DEFAULT: {}}
+    files: dict[str, dict[str, Any]] = {DEFAULT: {}, RETRIEVAL: shipped_option("task", RETRIEVAL)}
     for path in sorted(CONFIG_FOLDER.glob("experiment/*.yaml")):
         if not re.search("^(rows|channels):", path.read_text("utf-8"), re.MULTILINE):
             files[path.stem] = shipped_option("experiment", path.stem)
     usual, recipes = {group: shipped_option(group) for group in STAGE_GROUPS}, {}
     for name, file in files.items():
         stages = dict(usual)
-        for entry in file.pop("defaults", ()):
+        for entry in file.get("defaults", ()):
             for key, option in entry.items() if isinstance(entry, dict) else ():
                 group = key.rpartition("/")[2]
                 stages[group] = shipped_option(group, option)
-        own = flatten(file)
-        # People shrink a recipe's vocabulary, and still call it by its name.
-        marks = [*STAGE_GROUPS, *(key for key in own if not key.startswith("vocabulary."))]
+        own = flatten({key: file[key] for key in file if key != "defaults"})
+        own |= {"classifier": "null"} if name == RETRIEVAL else {}
+        marks = [*STAGE_GROUPS, *(key for key in own if not key.startswith(_NO_MARKS))]
         recipes[name] = _Recipe(flatten(with_defaults(stages)) | own, marks)
     return recipes

@@ -1,10 +1,13 @@
 """Reports of retrieval jobs, from results whose figures are known."""
 
+import json
+
 import pytest
 from scipy.stats import binomtest
 from support import command, rows_of
 from written_results import DEFAULTS, about, without_plots, write_result
 
+from gpubof.cli.settings import compose
 from gpubof.report.significance import compare
 from gpubof.report.sweep import Sweep
 from gpubof.report.table import results_table
@@ -52,6 +55,20 @@ def test_tasks_are_ranked_apart_and_differ_in_one_column(sweep):
         ("test", "", "", "50.00"),
     ]
     assert "20 pictures, 10 of them queries. Best mean average precision: row 2" in table.notes[0]
+
+
+@pytest.mark.slow
+def test_retrievals_defaults_and_its_recipe_go_by_their_names(sweep):
+    result = json.loads((sweep / "a/result.json").read_text())
+    for folder, group, option in (
+        ("a", "task", "retrieval"),
+        ("b", "experiment", "retrieval_accurate"),
+    ):
+        changed = {"config": compose([f"{group}={option}"]), "choices": {group: option}}
+        (sweep / folder / "result.json").write_text(json.dumps(result | changed))
+    table = results_table(Sweep.read(sweep))
+    assert table.header[:3] == ["#", "experiment", "mAP %"]
+    assert [row[1] for row in table.rows] == ["default", "retrieval_accurate"]
 
 
 def test_the_queries_of_a_scene_count_once_against_a_baseline(sweep):
