@@ -35,6 +35,7 @@ from gpubof import (
     Precomputed,
 )
 from gpubof.estimator import engine_of
+from gpubof.ops.linear_layer.cpu import has_bfloat16_product, has_byte_product
 
 POINTS, SCALES = 500, (1, 0.707, 0.5)
 
@@ -149,12 +150,19 @@ def local_colour_beside_sift(images: Images) -> Race:
     )
 
 
-def networks(sizes: list[Images], most: int) -> Iterator[Race]:
+def network_targets() -> dict[str, float]:
+    """The CNN's precisions that this processor has instructions for, the default first."""
+    quick = {"bfloat16_linear": has_bfloat16_product(), "int8_linear": has_byte_product()}
+    return {precision: 2 for precision in quick if quick[precision]} | {"float32": 1}
+
+
+def networks(sizes: list[Images], most: int, precision: str) -> Iterator[Race]:
+    """The peer is always in float32."""
     from transformers import AutoModel
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    cnn = CNN().fit()
+    cnn = CNN(precision=precision).fit()
     network, shape = AutoModel.from_pretrained(cnn.model).eval(), (cnn.side, cnn.side)
 
     def forward(images: Images) -> torch.Tensor:
@@ -266,7 +274,8 @@ def run(inputs: Inputs, page: Page) -> None:
         library = (describing(HessianSIFT(), "Kornia", images, "library") for images in sizes[:2])
         page.races("Hessian SIFT, `backend=library`", [*library, None], target=1)
         page.races("precomputed", (precomputed(images, inputs.scratch) for images in sizes))
-        page.races("CNN", networks(sizes, inputs.size(4, 1)))
+        for precision, target in network_targets().items():
+            page.races(f"CNN, `{precision}`", networks(sizes, inputs.size(4, 1), precision), target)
         many = decoding(jpeg_files(inputs.images(count := inputs.size(1000, 8)), inputs.scratch))
         locked = 1e6 * seconds_under_the_lock(inputs.paths(inputs.size(1000, 32)))
     figure = page.judged("a file under the lock", f"{locked:.0f} µs", locked <= 40, "40 µs")

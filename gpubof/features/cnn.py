@@ -2,6 +2,7 @@
 
 import os
 import threading
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -20,12 +21,16 @@ from gpubof.features.network import (
     read_checkpoint,
     require_transformers,
 )
+from gpubof.features.network_precision import safe_precision, with_linear_layers
 from gpubof.ops.common.resampling import resample
+from gpubof.ops.linear_layer.reference import BFLOAT16, INT8
 from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import slices
 
-PRECISIONS = ("auto", "float32", "float16", "bfloat16")
+_AUTOCAST = {"float16": torch.float16, "bfloat16": torch.bfloat16}
+_LOWERED = BFLOAT16, INT8  # in the linear layers alone
+PRECISIONS = ("auto", "float32", *_AUTOCAST, *_LOWERED)
 _BLOCK_PIXELS = PerDevice(2 * 224**2, 128 * 224**2)  # that pass through the network together
 _loading = threading.RLock()
 
@@ -43,10 +48,13 @@ class CNN(Extractor):
     side : int, default=224
         The side of the square in pixels, from 32 to 1024. A transformer rounds it down to whole
         patches.
-    precision : {"auto", "float32", "float16", "bfloat16"}, default="auto"
-        The dtype of the network's products. With "auto", a model fitted on a GPU uses float16 on
-        GPUs and float32 on CPUs, and one fitted on a CPU uses float32 everywhere. An image that
-        overflows float16 is described again in float32. Descriptors are always float32.
+    precision : str, default="auto"
+        The arithmetic of the network. "bfloat16_linear" and "int8_linear" lower its linear layers
+        alone. "float16" and "bfloat16" lower all its products, and an image that overflows float16
+        is described again in "float32". On a CPU, "auto" takes the first of "bfloat16_linear" and
+        "int8_linear" that the processor has instructions for, provided that it hardly moves the
+        descriptors of a test picture, and otherwise "float32". A model fitted with "auto" on a GPU
+        uses float16 on GPUs and float32 on CPUs. Descriptors are always float32.
 
     Attributes
     ----------
@@ -57,7 +65,7 @@ class CNN(Extractor):
     mean_, std_ : (3,) tensor
         The statistics of the RGB values, from 0 to 1, that it was trained on.
     precision_ : str
-        What `precision` came to when the stage was fitted.
+        What `precision` came to when the stage was fitted. It is saved with the model.
 
     References
     ----------
@@ -114,18 +122,24 @@ class CNN(Extractor):
         self._network(self.mean_.device)
 
     def fit(self, training: Batches | None = None, context: Context = DEFAULT_CONTEXT) -> Self:
-        """Read the network, which the model file then holds. No image is looked at."""
-        self._load(torch.device("cpu") if training is None else training.device)
+        """Read the network, which the model file then holds. No training image is looked at."""
+        self._load(torch.device("cpu") if training is None else training.device, context.backend)
         return self
 
     def extract(self, images: Images, context: Context = DEFAULT_CONTEXT) -> Features:
         """The cells of every image, row by row. A stage that is not fitted reads its network."""
-        with _loading:
-            if "weights_" not in vars(self):
-                self._load(images.device)
-        device, count = images.device, len(images)
-        spans = slices(count, _BLOCK_PIXELS.on(device) // self.side**2)
-        cells = torch.cat([self._cells(images.part(span)) for span in spans])
+        if "precision_" not in vars(self):  # which is set last, so a fitted stage never waits
+            with _loading:
+                if "precision_" not in vars(self):
+                    self._load(images.device, context.backend)
+        device, count, precision = images.device, len(images), self.precision_
+        together = _BLOCK_PIXELS.on(device) // self.side**2
+        if device.type == "cpu" and precision in _LOWERED:
+            together = 1  # their roundings would magnify any dependence on the other images
+        elif device.type == "cpu" and (self.precision, precision) == ("auto", "float16"):
+            precision = "float32"  # most CPUs are slower in float16
+        blocks = (images.part(span) for span in slices(count, together))
+        cells = torch.cat([self._cells(block, precision, context.backend) for block in blocks])
         across = cells.shape[1]
         descriptors = cells.flatten(0, 2)
         strengths = descriptors.norm(dim=1)
@@ -142,18 +156,26 @@ class CNN(Extractor):
             images.sizes,
         )
 
-    def _load(self, device: torch.device) -> None:
+    def _load(self, device: torch.device, backend: str) -> None:
         self.forget()
         self.check()
         self.config_, self.weights_, self.mean_, self.std_ = read_checkpoint(os.fspath(self.model))
-        automatic = "float32" if device.type == "cpu" else "float16"
-        self.precision_ = automatic if self.precision == "auto" else self.precision
+        if self.precision != "auto":
+            self.precision_ = self.precision
+        elif device.type == "cpu":
+            cells = partial(self._cells, backend=backend)
+            self.precision_ = safe_precision(self._network(device), cells)
+        else:
+            self.precision_ = "float16"
 
-    def _cells(self, images: Images) -> torch.Tensor:
+    def _cells(self, images: Images, precision: str, backend: str) -> torch.Tensor:
         """(n, rows, columns, d) float32 of the last feature map."""
         network, pixels = self._network(images.device), self._inputs(images)
-        on_cpu = self.precision == "auto" and pixels.is_cpu  # most CPUs are slower in float16
-        dtype = torch.float32 if on_cpu else getattr(torch, self.precision_)
+        dtype = _AUTOCAST.get(precision, torch.float32)
+        # Even in float32, a CPU has a quicker product than that of torch's own layers.
+        if precision in _LOWERED or (precision == "float32" and pixels.is_cpu):
+            make = partial(with_linear_layers, network, precision, backend)
+            network = self.prepared((images.device, precision, backend), make)
         cells = last_feature_map(network, pixels, dtype)
         if dtype == torch.float16:
             overflowed = indices_of(~cells.sum((1, 2, 3)).isfinite())

@@ -15,8 +15,9 @@ from PIL import Image
 from support import REPOSITORY, images_of, picture
 
 import gpubof
-from gpubof import CNN, BadSetting, Images, UserError
-from gpubof.features import network
+from gpubof import CNN, BadSetting, Images, UserError, recipes
+from gpubof.features import network, network_precision
+from gpubof.ops.linear_layer import cpu
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +93,65 @@ def test_a_stored_model_keeps_its_precision(folders, labelled, tmp_path):
     assert old.precision == old.precision_ == "float32"
     new = reloaded(fitted(folders["dinov2"], labelled), tmp_path).features_
     assert (new.precision, new.precision_) == ("auto", "float32")
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "vit", "convnext"])
+@pytest.mark.parametrize(("precision", "bound"), [("bfloat16_linear", 4e-3), ("int8_linear", 1e-2)])
+def test_lowered_linear_layers_round_a_little(kind, precision, bound, folders, device):
+    exact, lowered = (CNN(folders[kind], 32, one).fit() for one in ("float32", precision))
+    for name, weight in [*exact.weights_.items(), *lowered.weights_.items()]:
+        if name.endswith("layer_scale_parameter"):  # a fresh ConvNeXt mutes its linear layers
+            weight.fill_(0.1)
+    errors = (cells_of(lowered, device) - cells_of(exact, device)).norm(dim=2)
+    assert bound / 100 < errors.max() < bound
+
+
+@pytest.mark.parametrize("precision", ["bfloat16_linear", "int8_linear"])
+def test_lowered_descriptors_do_not_depend_on_the_batch(precision, folders):
+    cnn = CNN(folders["dinov2"], 56, precision)
+    alone = cnn.extract(images_of([picture("blobs", 0)])).descriptors
+    assert torch.equal(alone, cells_of(cnn)[0])
+
+
+@pytest.fixture
+def with_vnni(monkeypatch):
+    """A processor that is quickest in 8 bits, and on which even a tiny network would gain."""
+    monkeypatch.setattr(network_precision, "quickest_precision", lambda: "int8_linear")
+    monkeypatch.setattr(network_precision, "_LEAST_WEIGHTS", 1)
+
+
+def test_automatic_precision_is_kept_on_another_processor(
+    folders, labelled, tmp_path, with_vnni, monkeypatch
+):
+    model = fitted(folders["dinov2"], labelled)
+    expected, exact = cells_of(model.features_), cells_of(CNN(folders["dinov2"], 64, "float32"))
+    monkeypatch.setattr(network_precision, "quickest_precision", lambda: "float32")
+    monkeypatch.setattr(cpu, "has_byte_product", lambda: False)
+    again = reloaded(model, tmp_path)
+    assert (again.features_.precision, again.features_.precision_) == ("auto", "int8_linear")
+    assert (cells_of(again.features_) - expected).norm() < (exact - expected).norm() / 3
+    assert again.predict(labelled[0][:6]).tolist() == model.predict(labelled[0][:6]).tolist()
+
+
+def test_a_network_that_rounding_harms_stays_in_float32(folders, tmp_path, with_vnni):
+    assert CNN(folders["resnet"], 32).fit().precision_ == "float32"  # it has no linear layers
+    sensitive = transformers.AutoModel.from_pretrained(folders["dinov2"]).requires_grad_(False)
+    layer = sensitive.encoder.layer[0]
+    layer.norm2.weight[0], layer.norm2.bias[0] = 0, 1e4  # which drowns its neighbours when rounded
+    layer.mlp.fc1.weight[:, 0] = 0
+    sensitive.save_pretrained(tmp_path)
+    assert CNN(tmp_path, 56).fit().precision_ == "float32"
+    assert CNN(folders["dinov2"], 56).fit().precision_ == "int8_linear"
+
+
+def test_each_training_image_passes_through_the_network_once(folders, labelled, monkeypatch):
+    counts, run = [], gpubof.features.cnn.last_feature_map
+    monkeypatch.setattr(
+        "gpubof.features.cnn.last_feature_map",
+        lambda *given: counts.append(len(given[1])) or run(*given),
+    )
+    recipes.cnn(features=CNN(folders["dinov2"], 56), device="cpu").fit(*labelled)
+    assert sum(counts) == len(labelled[0])
 
 
 def test_other_precisions_are_refused(folders, labelled, tmp_path):
