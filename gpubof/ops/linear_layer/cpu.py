@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 
 from gpubof.core.arrays import as_array
 from gpubof.ops.common import simd
@@ -34,11 +34,19 @@ def has_bfloat16_product() -> bool:
 
 def prepare(weight: torch.Tensor, bias: torch.Tensor, precision: str) -> Layer:
     if precision == BFLOAT16 and has_bfloat16_product():
-        weight, bias = weight.bfloat16(), bias.bfloat16()
-        return lambda rows: linear(rows.bfloat16(), weight, bias).float()
+        return _prepare_bfloat16(weight, bias)
     if precision == INT8 and has_byte_product():
         return _prepare_bytes(weight, bias)
     return reference.prepare(weight, bias, precision)
+
+
+def _prepare_bfloat16(weight: torch.Tensor, bias: torch.Tensor) -> Layer:
+    """The calls that torch.compile makes. The public one would rearrange the weights every time."""
+    onednn = torch.ops.mkldnn
+    packed, bias = onednn._reorder_linear_weight(weight.bfloat16()), bias.bfloat16()
+    return lambda rows: onednn._linear_pointwise(
+        rows.bfloat16(), packed, bias, "none", [], ""
+    ).float()
 
 
 def _prepare_bytes(weight: torch.Tensor, bias: torch.Tensor) -> Layer:
