@@ -1,9 +1,9 @@
-"""Bag-of-features image classification on CUDA GPUs and CPUs."""
+"""Bag-of-features image classification and search on CUDA GPUs and CPUs."""
 
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Names are imported on first use, so that `gpubof --help` need not wait for torch.
 _EXPORTS = {
