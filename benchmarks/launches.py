@@ -65,7 +65,7 @@ def stage_settings() -> list[list[str]]:
         f"{group}={file.stem}"
         for group in ("features", "selection", "encoding", "classifier")
         for file in sorted((CONFIG_FOLDER / group).glob("*.yaml"))
-        if file.stem not in ("precomputed", "sidecar", "none")
+        if file.stem not in ("precomputed", "sidecar", "none", "asmk", "tfidf")
     ]
     return [
         settings

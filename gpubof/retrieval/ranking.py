@@ -158,11 +158,12 @@ def best_places(scores: torch.Tensor, k: int) -> torch.Tensor:
 
 
 def standardised(scores: torch.Tensor) -> torch.Tensor:
-    """Each row less its median, in units of the way from there to its 90th percentile.
+    """Each row less its median, in units of the way from its 10th percentile to there.
 
-    Unlike the mean and the deviation, these do not move with the few pictures that match.
+    Unlike the mean and the deviation, these do not move with the pictures that match, even in a
+    small collection where those are a large share.
     """
     sample = scores[:, :: -(-scores.shape[1] // _BACKGROUND)].sort().values
     last = sample.shape[1] - 1
-    median, high = sample[:, last // 2, None], sample[:, last - last // 10, None]
-    return (scores - median) / (high - median).clamp(min=_LEAST_SPREAD)
+    low, median = sample[:, last // 10, None], sample[:, last // 2, None]
+    return (scores - median) / (median - low).clamp(min=_LEAST_SPREAD)

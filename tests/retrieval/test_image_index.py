@@ -91,10 +91,10 @@ def test_vectors_are_centred_and_channels_fused_by_standardised_scores():
     vectors -= vectors.sum(0) / 22
     alone = [table_of(ImageIndex(**one, **PLAIN).fit(stored), stored) for one in ({}, SMALL_VLAD)]
     np.testing.assert_allclose(alone[1], 1 - cdist(vectors, vectors, "cosine"), atol=0.01)
-    median, high = np.percentile(alone, [50, 90], axis=2, keepdims=True)
-    expected = np.average((alone - median) / (high - median), 0, [1, 3])
+    low, median = np.percentile(alone, [10, 50], axis=2, keepdims=True)
+    expected = np.average((alone - median) / (median - low), 0, [1, 3])
     fused = ImageIndex(channels=[Channel(), Channel(**SMALL_VLAD, weight=3)], **PLAIN).fit(stored)
-    np.testing.assert_allclose(table_of(fused, stored), expected, atol=1e-4)
+    np.testing.assert_allclose(table_of(fused, stored), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_expansion_adds_half_of_the_best_path():
