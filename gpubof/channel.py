@@ -141,6 +141,9 @@ class Channel(Stage):
         return extractor.files(pictures) if isinstance(extractor, Sidecar) else []
 
     def check(self) -> None:
+        if isinstance(self.features, list | tuple):
+            allowed = "one extractor. For several, use channels=[Channel(one), Channel(other)]"
+            raise BadSetting("features", self.features, allowed)
         for name, (kind, _) in STAGES.items():
             if not isinstance(self.stage(name), kind):
                 raise BadSetting(name, self.stage(name), f"an instance of gpubof.{kind.__name__}")

@@ -268,3 +268,8 @@ READY = Features.of([np.eye(4)], [np.ones((4, 2))], [(9, 9)])
 def test_what_cannot_work_is_refused(settings, message):
     with pytest.raises(UserError, match=message):
         BagOfFeatures(**settings).fit(READY)
+
+
+def test_a_list_of_extractors_is_pointed_to_channels():
+    with pytest.raises(UserError, match=r"use channels=\[Channel"):
+        BagOfFeatures(features=[DenseSIFT(), DenseSIFT(cell=4)]).check()

@@ -65,7 +65,8 @@ class Trials:
         outcomes = {}
         with self._context.timer.stage("classify"):
             if self._context.ranks.rank == 0:
-                pairs = zip(encodings, weights, strict=True)
+                # Only the weights' ratios count, and these stay within float32's range.
+                pairs = zip(encodings, [w / max(weights) for w in weights], strict=True)
                 first, *others = [(torch.from_numpy(one.gram), w) for one, w in pairs if w]
                 gram = first[0] * first[1]
                 for other, weight in others:

@@ -38,7 +38,8 @@ class TestEveryRecipe:
         recipe, encoder = getattr(recipes, name), Soft()
         model = recipe(seed=7, encoding=encoder)
         channels = engine_of(model).channels
-        assert model.seed == 7 and all(one.encoding is encoder for one in channels)
+        assert model.seed == 7 and {repr(one.encoding) for one in channels} == {"Soft()"}
+        assert len(channels) > 1 or channels[0].encoding is encoder  # several get a copy each
         assert channels[0].features is not engine_of(recipe()).channels[0].features
         with pytest.raises(TypeError, match="sede"):
             recipe(sede=7)

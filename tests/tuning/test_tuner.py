@@ -151,6 +151,15 @@ def test_trials_normalise_as_the_svm_does(tmp_path):
     assert scores[0]["score"] < 0.7 and scores[1]["score"] == 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("weight", [1e-50, 1e50])
+def test_only_the_ratios_of_the_given_weights_count(weight):
+    model = model_of(DenseSIFT(cell=4), LocalColour())
+    usual = model.fit(tinted(LABELS), LABELS).chosen_["weights"]
+    model.set_params(channels__0__weight=weight, channels__1__weight=weight)
+    assert model.fit(tinted(LABELS), LABELS).chosen_["weights"] == [weight * w for w in usual]
+
+
 def test_the_recipes_channels_share_no_stage():
     model = gpubof.recipes.tuned(vocabulary=Vocabulary(8))
     model.set_params(channels__0__vocabulary__size=4)
