@@ -234,8 +234,9 @@ class Engine(Stage):
         if origin is not self:
             borrow(self, origin)
         elif self.tuner is None or labels is None:
-            channels = [clone(one) for one in self.channels if one.weight]
-            self._adopt(self._fit_channels(channels, training, cache), self.mirror)
+            # The channels are set first, since a warm-up inspects them even if the fit fails.
+            self._adopt([clone(one) for one in self.channels if one.weight], self.mirror)
+            self.channels_ = self._fit_channels(self.channels_, training, cache)
         else:
             tuned = tune(self.tuner, self._start(training, cache), training, cache)
             self._adopt(tuned.channels, tuned.mirror)

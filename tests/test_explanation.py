@@ -93,8 +93,8 @@ def with_patches(seed, **corners):
 )
 def test_the_evidence_lies_on_the_telling_part(settings):
     kinds, corners = (
-        ["bars", "checks"] * 12,
-        np.random.default_rng(0).integers(0, (72, 132), (24, 2)),
+        ["bars", "checks"] * 24,
+        np.random.default_rng(0).integers(0, (72, 132), (48, 2)),
     )
     images = [with_patches(seed, **{kind: corners[seed]}) for seed, kind in enumerate(kinds)]
     model = fitted(images, kinds, words=32, **settings)

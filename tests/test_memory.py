@@ -14,7 +14,7 @@ from support import images_of
 
 import gpubof
 from gpubof import BagOfFeatures, DenseSIFT, Vocabulary
-from gpubof.classify import svm
+from gpubof.classify import channel_svm
 
 
 def small(**options):
@@ -24,7 +24,7 @@ def small(**options):
 @pytest.fixture
 def done(monkeypatch):
     """Counts the images that are described, and the Gram matrices that are computed."""
-    counts, extract, gram = Counter(), DenseSIFT.extract, svm.all_pair_sums
+    counts, extract, gram = Counter(), DenseSIFT.extract, channel_svm.all_pair_sums
 
     def describe(self, images, *rest):
         counts.update(["described"] * len(images))
@@ -35,7 +35,7 @@ def done(monkeypatch):
         return gram(*arguments, **options)
 
     monkeypatch.setattr(DenseSIFT, "extract", describe)
-    monkeypatch.setattr(svm, "all_pair_sums", multiply)
+    monkeypatch.setattr(channel_svm, "all_pair_sums", multiply)
     return counts
 
 

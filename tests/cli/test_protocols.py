@@ -205,7 +205,7 @@ def test_an_encoder_from_unlabelled_pictures_serves_another_run(mixed, folder, t
     result, sample = results_of(tmp_path)["run"], sorted(folder.glob("*/0.png"))
     assert result["accuracy"] > 0.8
     assert result["config"]["vocabulary"] == result["config"]["data"]["max_side"] == "from encoder"
-    assert result["choices"] == {"data": "folder", "classifier": "linear_svm"}
+    assert result["choices"] == {"data": "folder", "classifier": "linear_svm", "tuner": "none"}
     first, second = (load(f / "model.safetensors") for f in (words, tmp_path / "run"))
     assert np.array_equal(first.transform(sample), second.transform(sample))
     assert "write over its encoder" in command(f"hydra.run.dir={words}", *settings).stderr
