@@ -28,18 +28,29 @@ def still_holds(
         return not result["images"]["skipped"] and all(thread_map(check, [*digests]))
 
     # Version 2 changed Itti and Koch's maps. Version 3 changed the arithmetic on a GPU, and how
-    # deep, many-band and very thin pictures are read. Version 4 changed the primal solver, and the
-    # vocabulary's sample of very many images. A version without an entry touches every job.
+    # deep, many-band and very thin pictures are read. Version 4 changed the primal solver, the
+    # vocabulary's sample of very many images, and the arithmetic of networks, of PCA, and of VLAD
+    # and Fisher vectors. A version without an entry touches every job.
     spares: dict[int, Callable[[], bool]] = {
         2: lambda: "itti" not in str(result["config"].get("selection")).lower(),
         3: lambda: result["device"] == "cpu" and reads_the_same(),
         4: lambda: (
             result["images"]["train"] <= 20_000
             and "'primal'" not in str(result["config"].get("classifier"))
+            and "CNN" not in str(result["config"].get("features"))
+            and _pools_plain_words(result["config"].get("encoding"))
         ),
     }
     later = range(computation + 1, COMPUTATION + 1)
     return computation <= COMPUTATION and all(n in spares and spares[n]() for n in later)
+
+
+def _pools_plain_words(encoding: object) -> bool:
+    """Whether an encoding learns nothing but words. A user's own class may inherit more."""
+    if not isinstance(encoding, dict):  # it comes from a stored model
+        return True
+    pools = encoding.get("_target_") in ("gpubof.Histogram", "gpubof.Soft", "gpubof.LLC")
+    return pools and encoding.get("pca") is None
 
 
 @cache  # the jobs of a sweep share their pictures

@@ -104,6 +104,24 @@ def test_an_earlier_job_holds_unless_it_was_large_or_primal(tmp_path, solver, tr
 
 
 @pytest.mark.parametrize(
+    ("group", "stage", "holds"),
+    [
+        ("encoding", {"_target_": "gpubof.LLC", "pca": None}, True),
+        ("encoding", "from encoder", True),
+        ("encoding", {"_target_": "gpubof.Soft", "pca": 32}, False),
+        ("encoding", {"_target_": "gpubof.VLAD", "pca": 64}, False),
+        ("encoding", {"_target_": "gpubof.Fisher", "pca": None}, False),
+        ("encoding", {"_target_": "mine.LikeVLAD"}, False),
+        ("features", {"_target_": "gpubof.SURF"}, True),
+        ("features", {"_target_": "gpubof.CNN", "precision": "auto"}, False),
+    ],
+)
+def test_an_earlier_job_holds_unless_its_arithmetic_has_changed(tmp_path, group, stage, holds):
+    result = {"images": {"train": 9}, "config": {group: stage}}
+    assert still_holds(result, 3, tmp_path, {}, Reading(300)) == holds
+
+
+@pytest.mark.parametrize(
     "changed", ["pictures", pytest.param("computation", marks=pytest.mark.slow)]
 )
 def test_stale_jobs_are_redone_or_kept_apart(monkeypatch, changed):
