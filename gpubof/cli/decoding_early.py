@@ -13,6 +13,7 @@ from gpubof.data.decoders.reading import Reading
 from gpubof.data.head_start import head_start
 from gpubof.data.sources.dataset import DataSet
 from gpubof.data.sources.folders import pictures_under
+from gpubof.experiment.receipts import reads_a_stream
 from gpubof.runtime.cgroup import allowed_cores
 
 _FEWEST_PICTURES = 300  # fewer are decoded in the time that a fork costs
@@ -22,7 +23,8 @@ def decoding_early(settings: Settings) -> AbstractContextManager[None]:
     """Around a job. It takes a spare core, a system that forks safely, and a large folder."""
     data = build_data(settings)
     alone = "WORLD_SIZE" not in os.environ and settings["threads"] != 1 and allowed_cores() > 1
-    if alone and sys.platform == "linux" and "torch" not in sys.modules and data.root is not None:
+    forks_safely = sys.platform == "linux" and "torch" not in sys.modules
+    if alone and forks_safely and data.root is not None and not reads_a_stream(settings):
         with suppress(OSError, UserError):  # the job reports these in their place
             root = data.locate(None, Path())
             reading = Reading(settings["data"]["max_side"], settings["data"].get("bands"))

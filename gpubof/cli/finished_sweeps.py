@@ -48,7 +48,8 @@ class FinishedSweep:
     def add(self, config: DictConfig) -> None:
         """Note one of the sweep's jobs."""
         sources = {source.provider for source in config.hydra.runtime.config_sources}
-        if sources != _SHIPPED_SOURCES:  # a plug-in's files may be edited unnoticed
+        leaves_the_folder = ".." in str(config.hydra.runtime.choices)
+        if sources != _SHIPPED_SOURCES or leaves_the_folder:  # such files may be edited unnoticed
             self._folder = None
         if self._folder:
             self._jobs.append(settings_id(as_written(config)))

@@ -18,6 +18,8 @@ from glob import glob
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from gpubof.cache.fingerprints import fingerprint, own_code, settings_of
 from gpubof.core.errors import ResultWarning
 from gpubof.data.sources.dataset import DataSet
@@ -35,9 +37,8 @@ _DECIDING = re.compile(
 def job_key(config: Mapping[str, Any]) -> str | None:
     """A digest of all but the pictures. A user's own stage may read anything, and gives None."""
     stages = [*_stages_in(config)]
-    classes = [str(stage["_target_"]) for stage in stages]
-    # The files that `Sidecar` reads are not in the listing.
-    if not all(name.startswith("gpubof.") and not name.endswith(".Sidecar") for name in classes):
+    are_own = all(str(stage["_target_"]).startswith("gpubof.") for stage in stages)
+    if not are_own or reads_a_stream(config):
         return None
     return fingerprint(
         json.dumps(config, sort_keys=True, default=str),
@@ -52,6 +53,19 @@ def named_files(config: Mapping[str, Any]) -> list[str]:
     """The files that a job reads besides its pictures and its stages' own."""
     given = config.get("encoder"), config["data"].get("labels"), config["split"].get("file")
     return [name for name in given if isinstance(name, str)]
+
+
+def reads_a_stream(config: Mapping[str, Any]) -> bool:
+    """Whether a named file is such as a pipe, which only the job itself may read, and only once."""
+    paths = map(os.path.expanduser, named_files(config))
+    return not all(os.path.isfile(path) or os.path.isdir(path) for path in paths)
+
+
+def reads_beside_pictures(model: Path) -> bool:
+    """Whether a saved model reads files that are in no listing. An `encoder` may bring these."""
+    with suppress(OSError, SafetensorError), safe_open(model, framework="np") as file:
+        return '"class": "gpubof.Sidecar"' in str(file.metadata())
+    return True  # for all that a damaged file tells
 
 
 def _stages_in(value: Any) -> Iterator[Mapping[str, Any]]:

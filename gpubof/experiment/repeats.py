@@ -20,8 +20,14 @@ from gpubof.cache.store import Store
 from gpubof.core.errors import ResultWarning, UserError
 from gpubof.data.sources.dataset import DataSet
 from gpubof.experiment import results
-from gpubof.experiment.receipts import Listing, WatchedDataSet, job_key, named_files
-from gpubof.experiment.results import RESULT, Result
+from gpubof.experiment.receipts import (
+    Listing,
+    WatchedDataSet,
+    job_key,
+    named_files,
+    reads_beside_pictures,
+)
+from gpubof.experiment.results import MODEL, RESULT, Result
 from gpubof.experiment.run_folder import FILES, RunFolder
 from gpubof.experiment.run_warnings import collecting_warnings
 from gpubof.runtime import machine
@@ -90,8 +96,9 @@ class Repeats:
         data = WatchedDataSet(**vars(self._data))
 
         def leave_receipt(is_new: bool) -> None:
-            result = results.find_result(self._folder.path)
-            if len(data.listings) == 1 and result:
+            path = self._folder.path
+            result = results.find_result(path)
+            if len(data.listings) == 1 and result and not reads_beside_pictures(path / MODEL):
                 receipt = data.listings[0].receipt(digests)
                 self._leave_in_folder(receipt)
                 if is_new and self._caches and not _fell_back(result):

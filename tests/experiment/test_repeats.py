@@ -3,13 +3,18 @@
 import json
 import os
 import shutil
+import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 from support import SMALL, command, python, results_of, run, texture
 
 from gpubof.cache.store import Store
+from gpubof.cli import decoding_early
+from gpubof.cli.settings import compose
 from gpubof.experiment import receipts, repeats
+from gpubof.experiment.settings import CONFIG_FOLDER
 from gpubof.runtime import gpus
 
 FILES = "model.safetensors", "predictions.csv", "split.csv"
@@ -90,6 +95,39 @@ def test_a_table_and_an_encoder_count_by_their_contents(is_repeated, root, tmp_p
             for _ in range(2)
         ]
         assert ["done before" in done.stdout for done in said] == [False, True]
+
+
+@pytest.mark.slow
+def test_files_beside_the_pictures_are_read_again_even_by_an_encoder(root, tmp_path):
+    def predictions(seed, *settings):
+        random = np.random.default_rng(seed)
+        for path in sorted(root.glob("*/*.png")):
+            arrays = {"descriptors": random.random((30, 8)), "positions": random.random((30, 2))}
+            np.savez(f"{path}.npz", **arrays, size=[1, 1])
+        output = tmp_path / f"run{seed}"
+        done = command(f"data.root={root}", f"hydra.run.dir={output}", *settings)
+        assert done.returncode == 0, done.stderr
+        return (output / "predictions.csv").read_text()
+
+    own = "features=sidecar", *SMALL
+    borrowed = f"encoder={tmp_path}/run0/model.safetensors"
+    assert predictions(0, *own) != predictions(1, *own)
+    assert predictions(2, borrowed) != predictions(3, borrowed)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a pipe has a path on Linux")
+def test_a_table_in_a_pipe_is_left_for_the_job_to_read(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding_early, "_FEWEST_PICTURES", 1)
+    monkeypatch.setattr(decoding_early, "allowed_cores", lambda: 2)
+    monkeypatch.setattr(decoding_early, "head_start", lambda *given: "started")
+    (tmp_path / "file").touch()
+    os.mkfifo(tmp_path / "pipe")
+    settings = compose([f"data.root={folder}"])
+    monkeypatch.delitem(sys.modules, "torch")
+    for name, is_read in (("file", True), ("pipe", False)):
+        settings["data"]["labels"] = str(tmp_path / name)
+        assert bool(receipts.job_key(settings)) == is_read
+        assert (decoding_early.decoding_early(settings) == "started") == is_read
 
 
 @pytest.mark.slow
@@ -179,6 +217,11 @@ def test_only_the_very_same_sweep_is_answered_without_hydra(root, tmp_path, monk
         monkeypatch.setenv("COST", value)
         assert launches("classifier.C='${oc.decode:${oc.env:COST}}'")
     assert len(results_of(sweep)) == 4
+    mine = os.path.relpath(tmp_path / "mine", CONFIG_FOLDER / "experiment")
+    for value in "56":
+        (tmp_path / "mine.yaml").write_text(f"# @package _global_\nclassifier: {{C: {value}}}")
+        assert launches(f"experiment={mine}")
+    assert len(results_of(sweep)) == 6
 
 
 @pytest.mark.slow
