@@ -191,11 +191,10 @@ def index_steps(
     costs: dict[tuple[str, str], list[Summary]] = {}
     for backend in backends:
         with with_shortcuts(backend):
-            index = ImageIndex(verify=0, device="cuda", backend="fused", threads=1)
+            index = ImageIndex(device="cuda", backend="fused", threads=1)
             index.set_params(vocabulary__size=1100, vocabulary__iterations=1)
-            index.fit(many.part(slice(MANY // 2, MANY))).search(
-                few
-            )  # which prepares what the index keeps
+            index.fit(many.part(slice(MANY // 2, MANY)))
+            index.search(few)  # which prepares what the index keeps
             for step in ("search", "add"):
                 for pictures in (few, many):
                     with counting() as counts:

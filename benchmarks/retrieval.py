@@ -90,8 +90,7 @@ def scale(inputs: Inputs, page: Page) -> None:
 def launches(inputs: Inputs, page: Page) -> None:
     page.text(
         f"""The default index on a pretend GPU, with batches of {FEW} and of {MANY} pictures of
-        different sizes. The larger may cost {MOST_GROWTH} times the launches of the smaller. This
-        leaves out spatial verification, whose launches grow with its blocks of pairs."""
+        different sizes. The larger may cost {MOST_GROWTH} times the launches of the smaller."""
     )
     sizes = "MB up", "MB down", "MB of float64 results"
     page.table("step", "backend", "launches", "synchronisations", *sizes)

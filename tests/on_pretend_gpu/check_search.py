@@ -36,3 +36,14 @@ def test_a_gpu_gives_the_cpus_results_with_launches_that_do_not_grow(fused, tmp_
                 work(batch)
             launches.append(counts.total.launches)
         assert launches[1] <= launches[0] + 10
+
+
+def test_thousands_of_pairs_with_few_matches_are_verified_in_one_block():
+    stored = points(64)
+    index = ImageIndex(vocabulary=Vocabulary(64), device="cuda", backend="library").fit(stored)
+    launches = []
+    for batch in (Features.join(stored[:4]), Features.join(stored)):  # 200 and 3,200 pairs
+        with counting() as counts:
+            index.search(batch)
+        launches.append(counts.total.launches)
+    assert launches[1] <= launches[0] + 10

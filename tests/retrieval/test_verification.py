@@ -7,6 +7,7 @@ from matched_points import GRAZING, SIZE, mapped, points_of, scene, similarity, 
 
 from gpubof.core.errors import UserError
 from gpubof.retrieval.verification import rerank_scores, verify
+from gpubof.runtime.devices import PerDevice
 
 CORNERS = np.array([[100.0, 80], [300, 80], [300, 220], [100, 220]])
 
@@ -49,7 +50,9 @@ def test_the_homography_agrees_with_opencv():
     assert abs(found.inliers[0] - inside.sum()) <= 3
 
 
-def test_the_kernels_agree_on_a_ragged_batch_with_several_words_a_point():
+@pytest.mark.parametrize("block", [1 << 20, 1 << 14])
+def test_the_kernels_agree_on_a_ragged_batch_with_several_words_a_point(block, monkeypatch):
+    monkeypatch.setattr("gpubof.ops.spatial_verification.reference._BLOCK", PerDevice(block, block))
     queries = [scene(count, seed, words=60) for seed, count in enumerate([200, 0, 3, 700])]
     candidates = [view_of(query, similarity(0.8, 20), len(query) // 2) for query in queries]
     asking, stored = points_of(queries), points_of(candidates)

@@ -1,9 +1,11 @@
 """Spatial verification in torch, on blocks of pairs that are padded to one size."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
-from gpubof.core.ragged import owners_of, upload
+from gpubof.core.ragged import owners_of, starts_of, upload
 from gpubof.ops.common.bits import set_bits
 from gpubof.ops.spatial_verification.model import (
     AGREEMENT,
@@ -23,6 +25,7 @@ from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import slices
 
 _BLOCK = PerDevice(1 << 20, 1 << 25)  # entries of an intermediate tensor
+_EQUATION_ENTRIES = 18  # of one match, in the least squares
 _UNMATCHED = MOST_DIFFERING_BITS + 1
 _LOW_32_BITS = 0xFFFFFFFF
 
@@ -31,20 +34,51 @@ def match_and_fit(
     queries: Points, candidates: Points, pairs: np.ndarray
 ) -> tuple[np.ndarray, torch.Tensor, np.ndarray]:
     device = queries.frames.device
+    matches, counts = _all_matches(queries, candidates, pairs)
+    starts, maps = starts_of(counts), np.zeros((len(pairs), 3, 3))
+    found = [matches[:0, 0]]  # the inliers' places among the matches
+    for block in _blocks_of_like_size(counts, _BLOCK.on(device)):
+        ranks = torch.arange(int(counts[block[0]]), device=device)
+        real = ranks < upload(counts[block, None], device)
+        places = upload(starts[block, None], device) + ranks * real
+        source, source_frames = _normalised(queries, matches[places, 0], pairs[block, 0])
+        target, target_frames = _normalised(candidates, matches[places, 1], pairs[block, 1])
+        inside, fitted = _fit(source, target, target_frames / source_frames, real)
+        found.append(places[inside])
+        maps[block] = fitted.numpy(force=True)
+    inliers = torch.cat(found).sort().values
+    ends = torch.searchsorted(inliers, upload(starts, device))
+    return ends.diff().numpy(force=True), matches[inliers], maps
+
+
+def _all_matches(
+    queries: Points, candidates: Points, pairs: np.ndarray
+) -> tuple[torch.Tensor, np.ndarray]:
+    """(T, 2) the matches of all the pairs, end to end, and (P,) how many each pair has."""
+    device = queries.frames.device
     owners = owners_of(queries.offsets, len(queries.words))
     keys, entries = (owners[:, None] << 32 | queries.words).flatten().sort(stable=True)
-    longest = int(torch.cat([queries.offsets.diff(), candidates.offsets.diff()]).max())
-    entries_a_pair = max(longest * MOST_REPEATS, MOST_MATCHES * MOST_HYPOTHESES)
+    longest = [int(side.offsets.diff().max()) for side in (queries, candidates)]
     blocks = []
-    for at in slices(len(pairs), _BLOCK.on(device) // entries_a_pair):
+    for at in slices(len(pairs), _BLOCK.on(device) // max(longest[0], longest[1] * MOST_REPEATS)):
         block = upload(pairs[at], device)
         matches, real = _match(keys, entries, queries, candidates, block, longest)
-        source, source_frames = _normalised(queries, matches[..., 0], pairs[at, 0])
-        target, target_frames = _normalised(candidates, matches[..., 1], pairs[at, 1])
-        inside, maps = _fit(source, target, target_frames / source_frames, real)
-        blocks.append((inside.sum(1), matches[inside], maps))
-    counts, inliers, maps = map(torch.cat, zip(*blocks, strict=True))
-    return counts.numpy(force=True), inliers, maps.numpy(force=True)
+        blocks.append((matches[real], real.sum(1)))
+    matches, counts = map(torch.cat, zip(*blocks, strict=True))
+    return matches, counts.numpy(force=True)
+
+
+def _blocks_of_like_size(counts: np.ndarray, entries: int) -> Iterator[np.ndarray]:
+    """The pairs that have enough matches, from the most down.
+
+    Most pairs have few matches, so thousands of them fit into a block once they are together.
+    """
+    waiting = np.argsort(-counts, stable=True)[: (counts >= FEWEST_INLIERS).sum()]
+    while len(waiting):
+        most = counts[waiting[0]]
+        size = max(1, entries // (most * max(min(most, MOST_HYPOTHESES), _EQUATION_ENTRIES)))
+        block, waiting = np.split(waiting, [size])
+        yield block
 
 
 def _differing_bits(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
@@ -57,18 +91,20 @@ def _match(
     queries: Points,
     candidates: Points,
     pairs: torch.Tensor,
-    longest: int,
+    longest: list[int],
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """(B, M, 2) one-to-one matches, the closest first, and (B, M) which of them are not padding.
 
     `keys` are the queries' (picture, word) in order, and `entries` their places in `words`.
+    `longest` has the most points of any query, and of any candidate.
     """
     query, candidate = pairs[:, :1], pairs[:, 1:]
-    ranks = torch.arange(longest, device=pairs.device)
+    ranks = torch.arange(longest[1], device=pairs.device)
     begin, first = queries.offsets[query], candidates.offsets[candidate]
     points = (first + ranks).clamp_(max=len(candidates.words) - 1)
     wanted = query << 32 | candidates.words[points, 0]
-    places = torch.searchsorted(keys, wanted)[..., None] + ranks[:MOST_REPEATS]
+    repeats = torch.arange(MOST_REPEATS, device=pairs.device)
+    places = torch.searchsorted(keys, wanted)[..., None] + repeats
     places.clamp_(max=len(keys) - 1)
     distances = _differing_bits(
         queries.signatures.take(entries[places]), candidates.signatures[points, :1]
@@ -78,12 +114,11 @@ def _match(
     matched = (least >> 32 < _UNMATCHED) & (first + ranks < candidates.offsets[candidate + 1])
     nearest = entries[least & _LOW_32_BITS] // queries.words.shape[1] - begin
     offers = torch.where(matched, least >> 32, _UNMATCHED) << 32 | ranks
-    best = torch.full_like(offers, _UNMATCHED << 32)
+    best = offers.new_full((len(pairs), longest[0]), _UNMATCHED << 32)
     best.scatter_reduce_(1, nearest * matched, offers, "amin")
     closest, order = (part[:, :MOST_MATCHES] for part in (best >> 32).sort(dim=1, stable=True))
-    real = closest < _UNMATCHED
     matches = torch.stack([begin + order, first + (best.gather(1, order) & _LOW_32_BITS)], 2)
-    return matches * real[..., None], real
+    return matches, closest < _UNMATCHED
 
 
 def _normalised(
