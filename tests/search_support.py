@@ -28,6 +28,6 @@ def points(count, each=30, seed=0, width=16):
 
 def results(index, queries):
     """All that searching shows of an index, with names in place of ids."""
-    names = index.names | {-1: None}
+    names = {**index.names, -1: None}
     found = index.search(queries, k=len(index) + 1), index.neighbours(k=3)
     return [([[names[id] for id in row] for row in ids.tolist()], s.tolist()) for ids, s in found]

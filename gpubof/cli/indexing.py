@@ -15,9 +15,11 @@ from gpubof.cli.trust import trusted_classes
 from gpubof.core.errors import UnreadableImage, UserError
 from gpubof.core.model_file import digest_of
 from gpubof.core.stage import Stage, clone
-from gpubof.retrieval.collection import Changes, Collection, Picture
+from gpubof.retrieval.changes import Changes, compare
+from gpubof.retrieval.collection import Collection, Picture
 from gpubof.retrieval.folder import is_index, writing
 from gpubof.retrieval.index import ImageIndex
+from gpubof.retrieval.segments import Damaged
 from gpubof.runtime.context import Context
 from gpubof.runtime.devices import resolve_device
 from gpubof.runtime.progress import no_progress
@@ -42,8 +44,7 @@ def update(options: argparse.Namespace, asked: ImageIndex | None, typed: Set[str
     ):
         stored = None
         if ranks.broadcast(is_index(folder)):  # which waits until rank 0 has the lock
-            trusted = trusted_classes(options.trust)
-            stored = ImageIndex.load(folder, asked.device, asked.backend, trusted)
+            stored = _loaded(folder, asked, options, quiet=ranks.rank > 0)
         index = asked if stored is None else _chosen(stored, asked, typed, options)
         engine, afresh = index.engine(), index is not stored
         context = Context(progress=no_progress if ranks.rank else progress, ranks=ranks)
@@ -53,16 +54,34 @@ def update(options: argparse.Namespace, asked: ImageIndex | None, typed: Set[str
             dropped = collection.forget(options.forget)
             with engine.working():
                 suffixes = engine.extractor.suffixes
-                changes = collection.compare(options.paths, suffixes, afresh, context.progress)
+                changes = compare(collection, options.paths, suffixes, afresh, context.progress)
             yield collection, changes._replace(deleted=[*dropped, *changes.deleted])
 
         [(collection, changes)] = ranks.merge(() if ranks.rank else plan())
         skipped = _apply(changes, collection, index, afresh, context)
         if ranks.rank:
             return
-        index.notes = {**(stored or index).notes, **collection.notes()}
+        notes = collection.notes(changes.unchanged, () if afresh else index.ids.tolist())
+        index.notes = {**(stored or index).notes, **notes}
         index.save(folder)
     _report(options.output, index, changes, collection, skipped.keys())
+
+
+def _loaded(
+    folder: str, asked: ImageIndex, options: argparse.Namespace, quiet: bool
+) -> ImageIndex | None:
+    """The stored index, or None if it is damaged and a rebuild is to replace it."""
+    try:
+        return ImageIndex.load(folder, asked.device, asked.backend, trusted_classes(options.trust))
+    except Damaged as damage:
+        if not (options.rebuild and options.paths):
+            raise
+        if not quiet:
+            warn(
+                f"the index is damaged: {damage.args[0]}. It is made again from only the pictures "
+                "and the settings of this command"
+            )
+        return None
 
 
 def _chosen(

@@ -27,6 +27,10 @@ _SIGNS_OF_DAMAGE = (
 )  # fmt: skip
 
 
+class DamagedFile(UserError):
+    """A file that is no model, or is not as it was written."""
+
+
 class _Refusal(UserError):
     """Why a file that is not damaged cannot be opened."""
 
@@ -80,7 +84,7 @@ def read_stage(path: Path, device: torch.device, trusted: Iterable[type] = ()) -
         raise UserError(f"{path} cannot be opened: {error}") from None
     except _SIGNS_OF_DAMAGE as error:
         message = f"{path} is not a gpubof model, or is truncated or damaged: {error}"
-        raise UserError(message) from None
+        raise DamagedFile(message) from None
 
 
 def class_name(cls: type) -> str:

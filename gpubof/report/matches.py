@@ -38,7 +38,7 @@ def write_matches(
             if ranked and has_points:
                 matches = index.match(query, [*ranked])
             for (id_, score), match in zip(ranked.items(), matches, strict=True):
-                files = query, collection.path(collection.pictures[id_])
+                files = query, collection.path(collection.picture(id_))
                 results.append(
                     {
                         "name": relative_path(collection.printed(id_)),

@@ -1,6 +1,7 @@
 """One state of an index. A change makes a new state, so a search never sees half of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -43,10 +44,6 @@ class Contents:
         ids = np.concatenate([np.empty(0, np.int64), *(one.ids for one in self.segments)])
         ids.flags.writeable = False
         return ids
-
-    def labels(self) -> Iterator[Label]:
-        for segment in self.segments:
-            yield from segment.labels()
 
     def places_of(self, ids: Any) -> np.ndarray:
         """The places of a caller's ids, which must all be in the index."""
@@ -117,6 +114,28 @@ class Contents:
         for segment, first, own in zip(self.segments, firsts, groups, strict=False):
             if len(own):
                 yield segment, np.flatnonzero(segment.kept)[own - first]
+
+
+class LabelColumn(Mapping[int, str]):
+    """The pictures' names or stamps, by id. A segment's are read when one of them is asked for."""
+
+    def __init__(self, contents: Contents, column: int) -> None:
+        self._contents, self._column = contents, column
+        self._firsts = [int(segment.ids[0]) for segment in contents.segments]
+
+    def __getitem__(self, id_: int) -> str:
+        if not isinstance(id_, int | np.integer) or not (at := bisect_right(self._firsts, id_)):
+            raise KeyError(id_)
+        return self._contents.segments[at - 1].labels_by_id[id_][self._column]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._contents.ids.tolist())
+
+    def __len__(self) -> int:
+        return len(self._contents.ids)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 def _gathered(

@@ -50,6 +50,14 @@ class DuplicatePair(NamedTuple):
     mirrored : bool
     transform : (3, 3) array
         The affine map from the first to the second, for x and y that run from 0 to 1 across each.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> picture = np.random.default_rng(0).integers(0, 256, (64, 64), np.uint8)
+    >>> [pair] = find_duplicates([picture, picture[:, ::-1]]).pairs
+    >>> pair.first, pair.second, pair.mirrored
+    (0, 1, True)
     """
 
     first: int
@@ -72,6 +80,13 @@ class Duplicates:
         A picture without a copy is in no group.
     pairs : list of DuplicatePair
         The links that hold the groups together. A large group does not have all of its pairs here.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> one, other = np.random.default_rng(0).integers(0, 256, (2, 64, 64), np.uint8)
+    >>> find_duplicates([one, other, other, np.rot90(one)]).groups
+    [[0, 3], [1, 2]]
     """
 
     groups: list[list[int]]

@@ -20,11 +20,11 @@ import xxhash
 import gpubof
 from gpubof.core.errors import UserError
 from gpubof.core.learnt import check_fitted
-from gpubof.core.model_file import read_stage, write_stage
+from gpubof.core.model_file import DamagedFile, read_stage, write_stage
 from gpubof.engine import Engine
 from gpubof.retrieval.coder import Coder
 from gpubof.retrieval.contents import Contents
-from gpubof.retrieval.packed import Packed, Place
+from gpubof.retrieval.packed import Packed, Place, scratch_folder
 from gpubof.retrieval.segments import Damaged, Segment, new_token
 from gpubof.runtime.files import naming
 
@@ -46,10 +46,6 @@ class Stored(NamedTuple):
     revision: str  # new with every commit
 
 
-class _Newer(UserError):
-    """An index that a later release wrote."""
-
-
 def is_index(path: PathLike) -> bool:
     """Whether an index has been saved in this folder."""
     return os.path.isfile(os.path.join(os.path.expanduser(path), MANIFEST))
@@ -59,13 +55,15 @@ def is_index(path: PathLike) -> bool:
 def writing(path: PathLike, wait: bool = False) -> Iterator[None]:
     """Keep other writers out of an index's folder, which is made if need be. Blocks may nest.
 
+    Pictures that are added within the block wait on that folder's disk until they are saved.
     Raises `UserError` if the path is taken by something else, or, without `wait`, if another
     writer is at work.
     """
     from filelock import FileLock, Timeout  # a search should not pay for this import
 
     folder = Path(path).expanduser()
-    if os.path.lexists(folder) and not _is_ours(folder):
+    nested = scratch_folder.get() == folder.resolve()  # NFS gives names to the temporary files
+    if os.path.lexists(folder) and not (nested or _is_ours(folder)):
         raise UserError(f"{path} is in the way: it is neither an index nor an empty folder")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -73,7 +71,11 @@ def writing(path: PathLike, wait: bool = False) -> Iterator[None]:
     except Timeout:
         raise UserError(f"{path} is being updated by another writer: try again later") from None
     with lock:
-        yield
+        outer = scratch_folder.set(folder.resolve())
+        try:
+            yield
+        finally:
+            scratch_folder.reset(outer)
 
 
 def write(folder: Path, stored: Stored, expected: str | None) -> Stored:
@@ -142,7 +144,10 @@ def _open(
             )
         except ValueError:
             raise Damaged(f"{path} is truncated") from None
-    coder = read_stage(path := folder / _WORDS.format(body["words"]), device, trusted)
+    try:
+        coder = read_stage(path := folder / _WORDS.format(body["words"]), device, trusted)
+    except DamagedFile:
+        raise Damaged(f"{path} cannot be read") from None
     try:
         coder.engine_.set_params(device=str(device), backend="auto", threads=None)
         check_fitted(coder)
@@ -190,7 +195,7 @@ def _read_manifest(folder: Path) -> Any:
     except (ValueError, LookupError, TypeError, RecursionError):
         raise Damaged(f"{path} cannot be read") from None
     if newer:
-        raise _Newer(
+        raise UserError(
             f"{folder} is in index format {format}, and gpubof {gpubof.__version__} reads up to "
             f"format {FORMAT}: upgrade gpubof"
         )

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,7 +23,7 @@ from gpubof.inputs import Inputs, Tally
 from gpubof.ops.dispatch import resolve_backend
 from gpubof.retrieval import folder as folders
 from gpubof.retrieval.coder import Coder
-from gpubof.retrieval.contents import Contents
+from gpubof.retrieval.contents import Contents, LabelColumn
 from gpubof.retrieval.inverted import InvertedEncoder, words_for
 from gpubof.retrieval.learning import adopt, learn
 from gpubof.retrieval.passes import (
@@ -370,14 +370,14 @@ class ImageIndex(Stage):
         return self._contents().next_id
 
     @property
-    def names(self) -> dict[int, str]:
-        """Each picture's name, by its id. Every access reads them all."""
-        return self._label_column(0)
+    def names(self) -> Mapping[int, str]:
+        """Each picture's name, by its id."""
+        return LabelColumn(self._contents(), 0)
 
     @property
-    def stamps(self) -> dict[int, str]:
-        """Each picture's stamp, by its id. Every access reads them all."""
-        return self._label_column(1)
+    def stamps(self) -> Mapping[int, str]:
+        """Each picture's stamp, by its id."""
+        return LabelColumn(self._contents(), 1)
 
     @property
     def channels_(self) -> list[Channel]:
@@ -465,11 +465,6 @@ class ImageIndex(Stage):
     def _contents(self) -> Contents:
         check_is_fitted(self, "contents_")
         return self.contents_
-
-    def _label_column(self, column: int) -> dict[int, str]:
-        contents = self._contents()
-        labels = zip(contents.ids.tolist(), contents.labels(), strict=True)
-        return {id: label[column] for id, label in labels}
 
     def _changing(self) -> AbstractContextManager[Any]:
         """Changes take turns. Searches need not wait for them."""

@@ -4,6 +4,7 @@ import math
 import mmap
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ from gpubof.runtime.files import naming
 from gpubof.runtime.threads import slices
 
 _ALIGNMENT, _BYTES_AT_ONCE = 64, 1 << 24
+
+# Where new arrays are written. The system's temporary folder is often small, or lies in memory.
+scratch_folder: ContextVar[Path | None] = ContextVar("scratch_folder", default=None)
 
 
 class Place(NamedTuple):
@@ -47,8 +51,8 @@ class Packed:
     @classmethod
     def of(cls, arrays: Mapping[str, Iterable[np.ndarray]]) -> "Packed":
         """Write each array, from one or more runs of its rows, to a nameless temporary file."""
-        layout = {}
-        with naming(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
+        layout, folder = {}, scratch_folder.get() or tempfile.gettempdir()
+        with naming(folder), tempfile.TemporaryFile(dir=folder) as file:
             for name, parts in arrays.items():
                 offset, rows, digest = file.tell(), 0, xxhash.xxh3_64()
                 for part in parts:

@@ -83,6 +83,10 @@ class Segment:
     def labels(self) -> list[Label]:
         return [*compress(json.loads(self.arrays["labels"].tobytes()), self.kept)]
 
+    @cached_property
+    def labels_by_id(self) -> dict[int, Label]:
+        return dict(zip(self.ids.tolist(), self.labels(), strict=True))
+
     def without(self, ids: np.ndarray) -> "Segment":
         gone = np.isin(self.arrays["ids"], ids)
         if not gone.any():
@@ -127,7 +131,8 @@ class Damaged(UserError):
     """A part of an index that is not as it was written."""
 
     def __str__(self) -> str:
-        return f"the index is damaged: {self.args[0]}. Restore a copy, or index the pictures again"
+        remedy = "Restore a copy, or make it again with gpubof index --rebuild"
+        return f"the index is damaged: {self.args[0]}. {remedy}"
 
 
 def new_segment(

@@ -108,6 +108,24 @@ def test_mistakes_are_refused_and_change_nothing(home, arguments, message):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("pattern", ["*.json", "*.bin", "*.safetensors"])
+def test_a_damaged_index_is_replaced_only_by_a_rebuild(home, pattern):
+    before = done("search", "index", "query.png").stdout
+    next(Path("index").glob(pattern)).write_text("damage")
+    assert "again with gpubof index --rebuild" in refused("index", "photos", "-o", "index")
+    outcome = done("index", "photos", "-o", "index", "--rebuild")
+    assert "warning: the index is damaged" in outcome.stderr
+    assert done("search", "index", "query.png").stdout == before
+
+
+@pytest.mark.slow
+def test_a_search_and_its_page_look_up_only_the_pictures_that_they_show(home, monkeypatch):
+    done("index", "photos", "-o", "index")  # which notes that both have been copied
+    monkeypatch.delattr("gpubof.retrieval.collection.Collection.pictures")
+    assert Path(found("index", "query.png", "-o", "found.html")[0]).parent.name == "scene2"
+
+
+@pytest.mark.slow
 def test_no_index_is_made_of_bad_files_alone(home):
     Path("bad.png").write_text("no picture")
     message = refused("index", "bad.png", "-o", "new")

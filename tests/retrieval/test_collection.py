@@ -9,7 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from gpubof import ResultWarning, UserError
+from gpubof.retrieval.changes import compare
 from gpubof.retrieval.collection import Collection
+from gpubof.runtime.files import file_digest
 
 SUFFIXES = frozenset([".png"])
 
@@ -21,14 +23,15 @@ class Records(SimpleNamespace):
         """The names of the new, changed and deleted pictures."""
         collection = Collection(folder, self)
         dropped = collection.forget(forget)
-        changes = collection.compare([*map(str, paths)], SUFFIXES, everything)
+        changes = compare(collection, [*map(str, paths)], SUFFIXES, everything)
         deleted = [self.names[id_] for id_ in (*dropped, *changes.deleted)]
         for id_ in (*dropped, *changes.deleted, *changes.changed):
             del self.names[id_], self.stamps[id_]
+        kept = [*self.names]
         for picture in (*changes.new, *changes.changed.values()):
             id_ = max(self.names, default=-1) + 1
             self.names[id_], self.stamps[id_] = picture.name, picture.stamp
-        self.notes = json.loads(json.dumps(collection.notes()))
+        self.notes = json.loads(json.dumps(collection.notes(changes.unchanged, kept)))
         new, changed = ([p.name for p in ones] for ones in (changes.new, changes.changed.values()))
         return new, changed, deleted
 
@@ -65,6 +68,20 @@ def test_only_a_change_of_contents_counts_even_with_the_same_size_and_time(index
     os.rename(PHOTOS[2], odd := os.fsdecode(b"photos/\xff\n.png"))
     assert index.update("photos") == ([odd[7:]], ["a.png"], ["trip/c.png"])
     assert index.update("photos") == NOTHING
+
+
+def test_a_touched_file_is_read_once_more_and_not_at_every_update(index, monkeypatch):
+    read = []
+    monkeypatch.setattr(
+        "gpubof.retrieval.changes.file_digest", lambda path: read.append(path) or file_digest(path)
+    )
+    os.utime(PHOTOS[0], (1, 1))
+    for path in ("photos", "photos/trip", "photos"):
+        assert index.update(path) == NOTHING
+    assert read == [os.path.realpath(PHOTOS[0])]
+    Path(PHOTOS[0]).write_text("other")
+    assert index.update("photos") == ([], ["a.png"], [])
+    assert index.notes["times"] == {}
 
 
 def test_a_file_is_one_picture_however_it_is_reached(index):

@@ -51,6 +51,26 @@ def test_saving_writes_only_what_is_new_and_spares_other_files(path):
     assert before.keys() <= files_in(path).keys()
 
 
+def test_a_name_is_read_with_those_of_its_segment_alone(path):
+    ImageIndex.load(path).remove(3).add(STORED[16:18], ["q", "r"]).save(path)
+    index = ImageIndex.load(path)
+    assert index.names[np.int64(17)] == "r"
+    assert ["labels_by_id" in vars(one) for one in index.contents_.segments] == [False, True]
+    assert [id_ for id_ in (-1, 0, 3, 16, 18, "a") if id_ in index.names] == [0, 16]
+
+
+def test_a_writers_pictures_wait_in_its_own_folder(original, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    with folders.writing(path := tmp_path / "new"):
+        index = ImageIndex(encoder=original[0]).fit(STORED[:2])
+        assert os.listdir(path) == ["gpubof-index.lock"]
+        (path / ".nfs0001").touch()  # as an open file without a name appears there
+        index.save(path)
+    assert len(ImageIndex.load(path)) == 2
+    with pytest.raises(FileNotFoundError, match="absent"):
+        index.add(STORED[2:4])
+
+
 def test_an_open_index_outlives_its_files(path):
     reader = ImageIndex.load(path)
     before = results(reader, STORED[:2])
@@ -116,7 +136,7 @@ def test_damage_is_reported_and_a_new_index_replaces_it(path, pattern):
     data = file.read_bytes()
     for damaged in (b"", data[: len(data) // 2], flipped(data), b"[]"):
         file.write_bytes(damaged)
-        with pytest.raises(UserError, match="damaged"):
+        with pytest.raises(UserError, match="the index is damaged"):
             ImageIndex.load(path)
     file.unlink()
     with pytest.raises(UserError, match=r"is missing|not a gpubof index"):
