@@ -6,3 +6,4 @@ whiten: 0.5  # how much PCA whitens: 0 keeps the axes' variances, and 1 makes th
 positions: 1.5  # append each point's x and y to its descriptor with this weight; 0 appends nothing
 radii: 0.0  # append the log2 of each point's radius with this weight; 0 appends nothing
 neighbours: 1  # the number of nearest words that each point adds its residuals to
+intra: 1.0  # divide each word's sum by this power of its length; 1 gives them all unit length

@@ -24,7 +24,7 @@ channels:
     weight: 0.5
   colour:
     features: local_colour
-    encoding: {pca: 32, whiten: 1.0}
+    encoding: {pca: 32, whiten: 1.0, intra: 0.5}
     weight: 0.5
   palette:
     features: {name: local_colour, cell: 2}
@@ -34,4 +34,5 @@ channels:
   chroma:
     features: {name: dense_sift, step: 6, overlap: true, scales: [1.0, 0.5], colour: chroma}
     vocabulary: {size: 256}
+    encoding: {intra: 0.5}
     weight: 0.5

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from gpubof.core import checks
 from gpubof.core.records import Features
 from gpubof.encoding.base import VectorKind
 from gpubof.encoding.neighbours import NeighbourEncoder
@@ -17,9 +18,9 @@ from gpubof.runtime.context import DEFAULT_CONTEXT, Context
 class VLAD(NeighbourEncoder):
     """Vectors of locally aggregated descriptors: for each word, the sum of its points' residuals.
 
-    Each word's sum takes a signed square root and is scaled to unit length; a word without points
-    gives zeros. A cell has K·d entries, for K words (256 by default) of d entries, where d is
-    `pca` plus two for `positions` and one for `radii`.
+    Each word's sum takes a signed square root and, by default, is scaled to unit length. A word
+    without points gives zeros. A cell has K·d entries, for K words (256 by default) of d entries,
+    where d is `pca` plus two for `positions` and one for `radii`.
 
     Parameters
     ----------
@@ -37,6 +38,9 @@ class VLAD(NeighbourEncoder):
         The weight, from 0 to 1, of each point's appended log₂ radius.
     neighbours : int, default 1
         A point belongs to this many nearest words, at most 64.
+    intra : float, default 1.0
+        How far the words' sums are evened out, from 0 to 1. Each is divided by this power of its
+        length, so that 1 gives unit length and 0 lets words with many points count for more.
 
     References
     ----------
@@ -65,6 +69,7 @@ class VLAD(NeighbourEncoder):
         positions: float = 1.5,
         radii: float = 0.0,
         neighbours: int = 1,
+        intra: float = 1.0,
     ) -> None:
         self.levels = levels
         self.weights = weights
@@ -73,6 +78,11 @@ class VLAD(NeighbourEncoder):
         self.positions = positions
         self.radii = radii
         self.neighbours = neighbours
+        self.intra = intra
+
+    def check(self) -> None:
+        super().check()
+        checks.between("intra", self.intra, 0, 1)
 
     def length(self, words: int, width: int | None = None) -> int:
         return Pyramid(self.levels).cell_count * words * (width or self._narrowest())
@@ -94,7 +104,8 @@ class VLAD(NeighbourEncoder):
             len(features) * pyramid.side**2,
             context.backend,
         )
-        finish = partial(unit_roots, width=words.shape[1], backend=context.backend)
+        width, intra = words.shape[1], float(self.intra)
+        finish = partial(unit_roots, width=width, intra=intra, backend=context.backend)
         return pyramid.assemble(sums.flatten(1), finish=finish).flatten(1)
 
     def shares(

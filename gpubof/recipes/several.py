@@ -59,7 +59,7 @@ def _channels() -> list[Channel]:
         Channel(outline, **vlad(512, pca=48)),
         Channel(shape, **vlad(512)),
         Channel(texture, **fisher(), weight=0.5),
-        Channel(LocalColour(), **vlad(512, pca=32, whiten=1.0), weight=0.5),
+        Channel(LocalColour(), **vlad(512, pca=32, whiten=1.0, intra=0.5), weight=0.5),
         Channel(LocalColour(cell=2), **fisher(pca=48), weight=0.5),
-        Channel(chroma, **vlad(256), weight=0.5),
+        Channel(chroma, **vlad(256, intra=0.5), weight=0.5),
     ]

@@ -1,5 +1,6 @@
 """Encoding the training images in one channel, and scoring sums of channels on held-out images."""
 
+import mmap
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -42,7 +43,8 @@ class Trials:
         size = 8 * len(batches) * (channel.vector_length + len(batches))
         require_memory("The vectors for tuning", size, batches.device, "Lower tuner.images.")
         held = {channel: plain.vectors.copy()} if plain else {}
-        vectors = deque(vectors_of([channel], self._inputs, mirror, _Held(held, self._cache)))
+        parts = vectors_of([channel], self._inputs, mirror, _Held(held, self._cache))
+        vectors = deque(map(_off_the_heap, parts))
         if self._context.ranks.rank:
             return Encoding(channel, vectors, None)
         kind = channel.encoding_.kind
@@ -78,6 +80,14 @@ class Trials:
         """The channels' vectors end to end. Each batch is freed as it is used."""
         held = {one.channel: one.vectors for one in encodings}
         return vectors_of([*held], self._inputs, False, _Held(held, self._cache))
+
+
+def _off_the_heap(part: Encoded) -> Encoded:
+    """A copy in memory that the system gets back when it is freed, which a heap would keep."""
+    if not part.vectors.is_cpu:
+        return part
+    pages = torch.frombuffer(mmap.mmap(-1, part.vectors.nbytes), dtype=part.vectors.dtype)
+    return part._replace(vectors=pages.view(part.vectors.shape).copy_(part.vectors))
 
 
 class _Held(NoCache):

@@ -146,9 +146,9 @@ def test_a_point_on_its_only_neighbour_has_the_code_1(kind, case, fit, backend):
 
 
 @every_case
-@pytest.mark.parametrize("neighbours", [1, 4])
-def test_vlad_is_the_formula(case, neighbours, fit, backend):
-    encoder, _, features = fit(VLAD, case, levels=1, neighbours=neighbours)
+@pytest.mark.parametrize(("neighbours", "intra"), [(1, 1), (4, 1), (2, 0.5)])
+def test_vlad_is_the_formula(case, neighbours, intra, fit, backend):
+    encoder, _, features = fit(VLAD, case, levels=1, neighbours=neighbours, intra=intra)
     words = numbers(encoder.vocabulary_.words_)
 
     def pool(points, _):
@@ -157,7 +157,8 @@ def test_vlad_is_the_formula(case, neighbours, fit, backend):
             chosen = nearest(words, point, neighbours)[0]
             sums[chosen] += point - words[chosen]
         roots = np.sign(sums) * np.sqrt(np.abs(sums))
-        return (roots / np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1e-30)).ravel()
+        lengths = np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1e-30)
+        return (roots / lengths**intra).ravel()
 
     expected = over_the_pyramid(encoder, features, [0.5, 1], pool)
     np.testing.assert_allclose(encoded(encoder, features, backend), expected, atol=1e-4)

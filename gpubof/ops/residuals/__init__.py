@@ -44,25 +44,28 @@ def sum_residuals(
 
 
 def unit_roots(
-    sums: torch.Tensor, weight: float, *, out: torch.Tensor, width: int, backend: str
+    sums: torch.Tensor, weight: float, *, out: torch.Tensor, width: int, intra: float, backend: str
 ) -> None:
-    """Take signed square roots, and bring each word's part to the length `weight`.
+    """Take signed square roots, and divide each word's part by a power of its length.
 
     Parameters
     ----------
     sums : Tensor
         (images, cells, K · width) float32. A word whose sums are all zero stays zero.
     weight : float
+        A factor for the result.
     out : Tensor
         The result, of the same shape.
     width : int
         The entries of one word.
+    intra : float
+        That power. With 1, each part has the length `weight`.
     backend : {"auto", "fused", "library"}
 
     Examples
     --------
     >>> out = torch.empty(1, 1, 2)
-    >>> unit_roots(torch.tensor([[[9.0, -16.0]]]), 5.0, out=out, width=2, backend="auto")
+    >>> unit_roots(torch.tensor([[[9.0, -16.0]]]), 5.0, out=out, width=2, intra=1, backend="auto")
     >>> out.round()
     tensor([[[ 3., -4.]]])
     """
@@ -70,4 +73,4 @@ def unit_roots(
         from gpubof.ops.residuals.cpu import unit_roots as kernel
     else:
         from gpubof.ops.residuals.reference import unit_roots as kernel
-    kernel(width, sums, weight, out)
+    kernel(width, sums, weight, intra, out)

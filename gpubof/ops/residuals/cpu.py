@@ -28,13 +28,16 @@ def _sum_residuals(points: Any, words: Any, nearest: Any, cells: Any, sums: Any)
                 sums[cell, word, i] += np.float32(points[point, i]) - np.float32(words[word, i])
 
 
-def unit_roots(width: int, sums: torch.Tensor, weight: float, out: torch.Tensor) -> None:
+def unit_roots(
+    width: int, sums: torch.Tensor, weight: float, intra: float, out: torch.Tensor
+) -> None:
+    factors = np.float32(weight), np.float32(intra)
     for own, roots in zip(as_array(sums), out.numpy(), strict=True):
-        _unit_roots(own.reshape(-1, width), np.float32(weight), roots.reshape(-1, width))
+        _unit_roots(own.reshape(-1, width), *factors, roots.reshape(-1, width))
 
 
 @kernel
-def _unit_roots(sums: Any, weight: float, roots: Any) -> None:
+def _unit_roots(sums: Any, weight: float, intra: float, roots: Any) -> None:
     width = sums.shape[1]
     whole = width - width % LANES
     for word in range(len(sums)):
@@ -47,6 +50,6 @@ def _unit_roots(sums: Any, weight: float, roots: Any) -> None:
         if size == 0:
             roots[word] = 0
             continue
-        size = max(size, np.float32(LEAST_SUM))
+        size = max(size, np.float32(LEAST_SUM)) ** intra
         for i in range(width):
             roots[word, i] = np.copysign(np.sqrt(abs(sums[word, i]) / size), sums[word, i]) * weight

@@ -18,8 +18,10 @@ def sum_residuals(
     return sums.view(cell_count, *words.shape)
 
 
-def unit_roots(width: int, sums: torch.Tensor, weight: float, out: torch.Tensor) -> None:
+def unit_roots(
+    width: int, sums: torch.Tensor, weight: float, intra: float, out: torch.Tensor
+) -> None:
     residuals = sums.unflatten(-1, (-1, width))
     magnitudes = residuals.abs()
-    magnitudes /= magnitudes.sum(-1, keepdim=True).clamp_(min=LEAST_SUM)
+    magnitudes /= magnitudes.sum(-1, keepdim=True).clamp_(min=LEAST_SUM).pow_(intra)
     torch.mul(magnitudes.sqrt_().copysign_(residuals).flatten(-2), weight, out=out)
