@@ -30,17 +30,6 @@ def aligned(values: np.ndarray) -> np.ndarray:
     return copy
 
 
-def as_pairs(vectors: np.ndarray, count: int, width: int) -> np.ndarray:
-    """Whole-numbered vectors, padded with zeros to (count, width), as (count, width / 2) pairs."""
-    padded = np.zeros((count, width), np.int16)
-    padded[: len(vectors), : vectors.shape[1]] = vectors
-    return padded.view(np.int32)
-
-
-def as_tiles(vectors: np.ndarray, count: int, width: int) -> np.ndarray:
-    return aligned(as_pairs(vectors, count, width).reshape(-1, LANES, width // 2).swapaxes(1, 2))
-
-
 @inlined
 def tile_products(rows: Any, starts: Any, tiles: Any, tile: int, pairs: int) -> Any:
     """The products of the four vectors at `starts` in `rows` with the 16 of one tile."""

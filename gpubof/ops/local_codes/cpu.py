@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from gpubof.core.arrays import as_array
-from gpubof.ops.common.cpu_tiles import as_pairs, product, round_up
+from gpubof.ops.common.cpu_products import as_table
+from gpubof.ops.common.cpu_tiles import product
 from gpubof.ops.common.segments import POINTS_A_THREAD
-from gpubof.ops.common.simd import LANES, inlined, kernel
+from gpubof.ops.common.simd import inlined, kernel
 from gpubof.runtime.threads import slices, thread_map
 
 
@@ -17,9 +18,7 @@ def local_codes(
 ) -> torch.Tensor:
     codes = torch.empty_like(nearest, dtype=torch.float32)
     values, chosen = as_array(points), as_array(nearest)
-    padded = as_pairs(as_array(words), len(words), round_up(words.shape[1], 2 * LANES)).view(
-        np.int16
-    )
+    padded = as_table(as_array(words), len(words), np.int16)
     thread_map(
         lambda at: _local_codes(values[at], padded, chosen[at], ridge, codes.numpy()[at]),
         slices(len(values), POINTS_A_THREAD),
