@@ -68,7 +68,7 @@ def open_index(options: argparse.Namespace) -> tuple["ImageIndex", "Collection"]
     trusted = trusted_classes(options.trust)
     index = ImageIndex.load(folder, options.device, options.backend, trusted)
     if options.verify is not None:
-        index.set_params(verify=options.verify)
+        index.set_params(verify=options.verify).check()
     return index, Collection(folder, index)
 
 

@@ -40,14 +40,24 @@ def compare(
     def is_in_scope(folder: str) -> bool:
         return folder in scopes or any(map(scopes.get, map(str, PurePath(folder).parents)))
 
+    # A name that was given in Python may be no path at all, or one from another working folder.
+    from_here = any(
+        one.place is None and not os.path.isabs(one.name) and stored[id_] in found
+        for id_, one in pictures.items()
+    )
+
+    def was_a_file(one: Picture) -> bool:
+        has_suffix = os.path.splitext(one.name)[1].lower() in suffixes
+        return one.place is not None or (has_suffix and (from_here or os.path.isabs(one.name)))
+
     for id_, path in stored.items():
         if path in found or not ((looked_at := is_in_scope(os.path.dirname(path))) or everything):
             continue
         if (one := pictures[id_]).name and _exists(path):
             found[path] = one if one.place is not None else collection.loose(one.name)
-        elif looked_at:
+        elif looked_at and was_a_file(one):
             deleted.append(id_)
-        else:
+        elif everything:
             raise UserError(
                 f"{collection.printed(id_)} is in the index but cannot be found, so it cannot be "
                 "described again. Name its folder too, or drop it with --forget"

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gpubof.retrieval.index import ImageIndex
 
 _STAMP = re.compile(r"folder (\d+), (\d+) bytes, (times \S+), (\w+)")
+_NOTE = "gpubof_files"  # the key in the notes, whose other keys are the user's
 _SAMPLE = 50  # pictures by which a folder is recognised
 
 
@@ -60,7 +61,7 @@ class Collection:
         self.folder = os.path.realpath(folder)
         self._names: Mapping[int, str] = {} if index is None else index.names
         self._stamps: Mapping[int, str] = {} if index is None else index.stamps
-        notes = {} if index is None else index.notes
+        notes = {} if index is None else index.notes.get(_NOTE, {})
         self.places = [Place(**place) for place in notes.get("folders", ())]
         # A stamp never changes, so the times of files that were since copied or touched are here.
         self._times: dict[str, str] = dict(notes.get("times", {}))
@@ -90,7 +91,7 @@ class Collection:
             if now.times != self.pictures[id_].times
         }
         times = {id_: times[id_] for id_ in map(str, kept if times else ()) if id_ in times}
-        return {"folders": [*map(asdict, self.places)], "times": times}
+        return {_NOTE: {"folders": [*map(asdict, self.places)], "times": times}}
 
     def path(self, picture: Picture) -> str:
         """Where its file is."""

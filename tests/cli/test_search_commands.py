@@ -97,6 +97,7 @@ def test_pairs_are_each_pictures_best_results_once(home):
         ("search photos query.png", "not a gpubof index"),
         ("search index query.png -o query.png", "ends in .html"),
         ("search index query.png -o mine.html", "mine.html is in the way"),
+        ("search index query.png --verify 99999", "from 0 to 10000"),
         ("pairs absent", "absent is not an index"),
     ],
 )

@@ -81,7 +81,7 @@ def test_a_touched_file_is_read_once_more_and_not_at_every_update(index, monkeyp
     assert read == [os.path.realpath(PHOTOS[0])]
     Path(PHOTOS[0]).write_text("other")
     assert index.update("photos") == ([], ["a.png"], [])
-    assert index.notes["times"] == {}
+    assert index.notes["gpubof_files"]["times"] == {}
 
 
 def test_a_file_is_one_picture_however_it_is_reached(index):
@@ -156,3 +156,15 @@ def test_pictures_that_were_added_in_python_are_not_added_twice(index):
     index = Records(names={0: PHOTOS[0], 1: ""}, stamps={0: "mine", 1: ""}, notes={})
     assert index.printed() == ["image 1", PHOTOS[0]]
     assert index.update("photos") == (["trip/b.png", "trip/c.png"], ["a.png"], [])
+
+
+def test_a_name_from_python_is_dropped_only_if_it_was_a_file_here(index):
+    names = ["cat", "elsewhere/a.png", os.path.abspath("gone.png")]
+    index = Records(names=dict(enumerate(names)), stamps=dict.fromkeys(range(3), ""))
+    index.notes = {"folders": ["the user's own"]}
+    assert index.update(".") == (PHOTOS, [], [names[2]])
+    index.names |= {8: PHOTOS[0], 9: "photos/gone.png"}
+    index.stamps |= {8: "", 9: ""}
+    assert index.update("photos")[2] == ["photos/gone.png"]
+    index.update(".")
+    assert index.names[0] == "cat"

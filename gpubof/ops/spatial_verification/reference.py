@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from gpubof.core.ragged import owners_of, starts_of, upload
+from gpubof.core.ragged import offsets_of, owners_of, ranks_of, starts_of, upload
 from gpubof.ops.common.bits import set_bits
 from gpubof.ops.spatial_verification.model import (
     AGREEMENT,
@@ -103,15 +103,17 @@ def _match(
     begin, first = queries.offsets[query], candidates.offsets[candidate]
     points = (first + ranks).clamp_(max=len(candidates.words) - 1)
     wanted = query << 32 | candidates.words[points, 0]
-    repeats = torch.arange(MOST_REPEATS, device=pairs.device)
-    places = torch.searchsorted(keys, wanted)[..., None] + repeats
-    places.clamp_(max=len(keys) - 1)
+    lowest = torch.searchsorted(keys, wanted)
+    repeats = (torch.searchsorted(keys, wanted, right=True) - lowest).clamp_(max=MOST_REPEATS)
+    repeats *= first + ranks < candidates.offsets[candidate + 1]
+    owners = torch.repeat_interleave(repeats.view(-1))  # a row for two points that share a word
+    places = lowest.take(owners) + ranks_of(offsets_of(repeats.view(-1)), owners)
     distances = _differing_bits(
-        queries.signatures.take(entries[places]), candidates.signatures[points, :1]
+        queries.signatures.take(entries[places]), candidates.signatures[points.take(owners), 0]
     )
-    distances.masked_fill_(keys[places] != wanted[..., None], _UNMATCHED)
-    least = (distances << 32 | places).amin(2)
-    matched = (least >> 32 < _UNMATCHED) & (first + ranks < candidates.offsets[candidate + 1])
+    least = torch.full_like(points, _UNMATCHED << 32)
+    least.view(-1).scatter_reduce_(0, owners, distances << 32 | places, "amin")
+    matched = least >> 32 < _UNMATCHED
     nearest = entries[least & _LOW_32_BITS] // queries.words.shape[1] - begin
     offers = torch.where(matched, least >> 32, _UNMATCHED) << 32 | ranks
     best = offers.new_full((len(pairs), longest[0]), _UNMATCHED << 32)
