@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from gpubof.cli.given import Given
+from gpubof.cli.given import Given, add_device_options
 from gpubof.cli.trust import add_trust_option, trusted_classes
 
 if TYPE_CHECKING:
@@ -18,8 +18,7 @@ def parser_for(command: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"gpubof {command}", description=description)
     parser.add_argument("model", help="a model.safetensors")
     parser.add_argument("paths", nargs="+", metavar="path", help="a picture, or a folder of them")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    parser.add_argument("--backend", default="auto", help="auto, fused or library")
+    add_device_options(parser)
     add_trust_option(parser)
     return parser
 

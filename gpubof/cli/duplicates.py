@@ -4,10 +4,9 @@ import argparse
 import os
 import sys
 
-from gpubof.cli.given import Given
+from gpubof.cli.given import Given, add_device_options
 from gpubof.cli.messages import print_any_name
 from gpubof.cli.searching import (
-    add_device_options,
     plain_warnings,
     progress,
     require_one_process,

@@ -1,10 +1,16 @@
-"""The pictures that a command was given. A bad one is left out, and named at the end."""
+"""The device and the pictures that a command was given. A bad picture is named at the end."""
 
+import argparse
 import os
 import sys
 from collections.abc import Sequence
 
 from gpubof.core.errors import UnreadableImage
+
+
+def add_device_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    parser.add_argument("--backend", default="auto", help="auto, fused or library")
 
 
 class Given:

@@ -64,7 +64,7 @@ def update(options: argparse.Namespace, asked: ImageIndex | None, typed: Set[str
         notes = collection.notes(changes.unchanged, () if afresh else index.ids.tolist())
         index.notes = {**(stored or index).notes, **notes}
         index.save(folder)
-    _report(options.output, index, changes, collection, skipped.keys())
+    _report(options.output, index, changes, collection, skipped.keys(), afresh)
 
 
 def _loaded(
@@ -168,12 +168,18 @@ def _apply(
 
 
 def _report(
-    name: str, index: ImageIndex, changes: Changes, collection: Collection, skipped: Set[str]
+    name: str,
+    index: ImageIndex,
+    changes: Changes,
+    collection: Collection,
+    skipped: Set[str],
+    afresh: bool,
 ) -> None:
     def readable(pictures: Iterable[Picture]) -> int:
         return sum(collection.path(one) not in skipped for one in pictures)
 
     counts = {
+        "described again": readable(changes.unchanged.values()) if afresh else 0,
         "new": readable(changes.new),
         "changed": readable(changes.changed.values()),
         "removed": len(changes.deleted),

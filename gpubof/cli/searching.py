@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
+from gpubof.cli.given import add_device_options
 from gpubof.cli.trust import add_trust_option, trusted_classes
 from gpubof.core.errors import ResultWarning, UserError
 
@@ -26,11 +27,6 @@ def count_from(least: int) -> Callable[[str], int]:
         return int(text)
 
     return count
-
-
-def add_device_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    parser.add_argument("--backend", default="auto", help="auto, fused or library")
 
 
 def add_index_options(parser: argparse.ArgumentParser, top: int) -> None:

@@ -391,11 +391,10 @@ class ImageIndex(Stage):
 
     @property
     def outgrown(self) -> bool:
-        """Whether the collection has grown so far that `fit` would learn four times the words."""
+        """Whether the collection has grown so far that four times as many words would suit it."""
         wanted = words_for(len(self))
         return any(
             isinstance(encoder := one.encoding_, InvertedEncoder)
-            and one.stage("vocabulary").size is None
             and wanted >= _OUTGROWN * max(words_for(encoder.pictures_), one.vector_length)
             for one in self.channels_
         )

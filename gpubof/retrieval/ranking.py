@@ -25,7 +25,7 @@ from gpubof.runtime.threads import thread_map
 _SCORES = PerDevice(1 << 22, 1 << 27)  # in one batch's table
 _CANDIDATES = PerDevice(1 << 10, 1 << 15)  # whose points are unpacked for one batch
 _EXPANSION_WEIGHT = 0.5
-_LEAST_SPREAD = 1e-5  # of those scores, most of which are 0 if the pictures have few points
+_LEAST_SPREAD = 1e-5  # of a channel's scores, most of which are 0 if the pictures have few points
 _BACKGROUND = 4096  # the most pictures whose scores tell what is usual for a query
 
 

@@ -194,7 +194,7 @@ def test_settings_are_kept_and_change_only_with_a_rebuild(home):
     done(*update, "--rebuild", "vocabulary.size=64")
     write_scenes(home / "more", scenes=1, first=4)
     assert "holds 10 pictures and 64 words" in done("index", "more", "-o", "index").stdout
-    assert "holds 10 pictures and 64 words" in done(*update, "--rebuild").stdout
+    assert "10 pictures and 64 words: 10 described again" in done(*update, "--rebuild").stdout
     assert ImageIndex.load("index").verify == 7
 
     assert "64 words" in done("index", "more", "-o", "other", "encoder=index").stdout

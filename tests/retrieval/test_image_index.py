@@ -254,6 +254,13 @@ def test_the_vocabulary_follows_the_collection(monkeypatch):
     assert index.search(stored[::5], k=1)[0].ravel().tolist() == [0, 5, 10, 15, 20]
 
 
+def test_words_of_a_chosen_number_are_outgrown_only_by_growing():
+    stored = points(32)
+    index = ImageIndex(vocabulary=Vocabulary(8)).fit(stored[:8])
+    assert [index.outgrown, index.add(stored[8:]).outgrown] == [False, True]
+    assert not index.fit(stored).outgrown
+
+
 def test_words_come_from_a_saved_model_or_index(tmp_path):
     stored = points(8)
     model = BagOfFeatures(vocabulary=Vocabulary(32), max_side=200).fit(stored)
