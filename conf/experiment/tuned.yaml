@@ -12,11 +12,11 @@ encoding:
   neighbours: 2
 
 channels:
-  outline:  # the first channel decides about positions and mirroring
+  shape:  # the first channel decides about positions and mirroring
+    features: {name: dense_sift, cell: 6, overlap: true, scales: [1.0, 0.707, 0.5, 0.354]}
+  outline:
     features: {name: dense_sift, overlap: true, scales: [1.0, 0.707, 0.5, 0.354], invariance: polarity}
     encoding: {pca: 48}
-  shape:
-    features: {name: dense_sift, cell: 6, overlap: true, scales: [1.0, 0.707, 0.5, 0.354]}
   texture:
     features: {name: dense_sift, cell: 3, overlap: true, scales: [1.0, 0.5, 0.25], invariance: rotation}
     vocabulary: {size: 128, samples_per_word: 200}

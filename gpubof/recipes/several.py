@@ -56,8 +56,8 @@ def _channels() -> list[Channel]:
     texture = DenseSIFT(cell=3, overlap=True, scales=octaves, invariance="rotation")
     chroma = DenseSIFT(step=6, overlap=True, scales=[1.0, 0.5], colour="chroma")
     return [
-        Channel(outline, **vlad(512, pca=48)),
         Channel(shape, **vlad(512)),
+        Channel(outline, **vlad(512, pca=48)),
         Channel(texture, **fisher(), weight=0.5),
         Channel(LocalColour(), **vlad(512, pca=32, whiten=1.0, intra=0.5), weight=0.5),
         Channel(LocalColour(cell=2), **fisher(pca=48), weight=0.5),

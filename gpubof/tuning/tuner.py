@@ -19,6 +19,7 @@ from gpubof.vectors import NoCache
 
 log = logging.getLogger("gpubof")
 
+_TOLERABLE_ERROR = 0.01  # for positions and mirroring, where neither answer is much the likelier
 _POSITION_FACTORS = 0.5, 0.0
 
 
@@ -47,7 +48,7 @@ class Tuner(Stage):
     """Chooses a model's settings by cross-validation, on its training images alone.
 
     It starts from the model's own settings, and makes a change only if a linear SVM then does
-    better on held-out images by more than a standard error. Few images therefore change little.
+    better on held-out images by more than chance explains. Few images therefore change little.
     Nothing changes with fewer than 30, or with fewer than 5 outside the largest class. Positions
     and mirroring each cost another encoding, so they are decided on the first channel alone. Among
     several channels, one that finds fewer descriptors than it has words is no error: its words
@@ -244,9 +245,9 @@ class _Search:
         return channel
 
     def _try(self, change: str, encoding: Encoding) -> Outcome:
-        """Score another encoding by the first channel, and keep it if it is clearly better."""
+        """Score another encoding by the first channel, and keep it if it is better."""
         outcome = self._score(encoding)
-        if kept := outcome.beats(self._best):
+        if kept := outcome.beats(self._best, _TOLERABLE_ERROR):
             self._fitted[self._first], self._encodings[self._first] = encoding.channel, encoding
             self._best = outcome
         self._note(change, outcome, kept)

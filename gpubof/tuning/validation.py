@@ -27,10 +27,10 @@ class Outcome(NamedTuple):
         rises = self.credits - other.credits
         return float(rises.sum()), float(rises.std() * len(rises) ** 0.5)
 
-    def beats(self, other: "Outcome") -> bool:
-        """Whether this is better by more than a standard error."""
+    def beats(self, other: "Outcome", tolerable_error: float = 0.0) -> bool:
+        """Whether this is better by more than a standard error, less the tolerable part of it."""
         gain, error = self.gain_over(other)
-        return gain > max(error, NEGLIGIBLE)
+        return gain > max(error - tolerable_error, NEGLIGIBLE)
 
 
 class Validation:

@@ -8,7 +8,7 @@ Weights = tuple[float, ...]
 
 _MOST_FACTOR = 8  # how far a weight may move from the given one, short of 0
 _ROUNDS = 3
-_TOLERABLE_ERROR = 0.005  # a standard error within which "it does not help" can be believed
+_TOLERABLE_ERROR = 0.001  # a standard error within which "it does not help" can be believed
 
 
 def search_weights(
@@ -37,11 +37,16 @@ def search_weights(
     # Every loss is counted from the best so far, so that small ones cannot add up.
     best = outcome_of(weights)
     while sum(map(bool, weights)) > 1:
-        fewer = [_with(weights, channel, 0.0) for channel, weight in enumerate(weights) if weight]
+        gains = {
+            channel: _gain_without(outcome_of(_with(weights, channel, 0.0)), best, weight < start)
+            for channel, (weight, start) in enumerate(zip(weights, given, strict=True))
+            if weight
+        }
         # A tie leaves out the later channel, since the first is the one that matters most.
-        trial = max(reversed(fewer), key=lambda one: _cautious_gain(outcome_of(one), best))
-        if _cautious_gain(outcome_of(trial), best) < -NEGLIGIBLE:
+        channel = max(reversed(gains), key=gains.__getitem__)
+        if gains[channel] < -NEGLIGIBLE:
             break
+        trial = _with(weights, channel, 0.0)
         weights, best = trial, max(best, outcome_of(trial), key=lambda one: one.credits.sum())
         yield weights, outcome_of(weights)
 
@@ -50,6 +55,7 @@ def _with(weights: Weights, channel: int, weight: float) -> Weights:
     return (*weights[:channel], weight, *weights[channel + 1 :])
 
 
-def _cautious_gain(outcome: Outcome, other: Outcome) -> float:
-    gain, error = outcome.gain_over(other)
-    return gain - max(0.0, error - _TOLERABLE_ERROR)
+def _gain_without(outcome: Outcome, best: Outcome, lowered: bool) -> float:
+    """The gain from leaving a channel out. Doubt protects it, unless its weight was lowered."""
+    gain, error = outcome.gain_over(best)
+    return gain + error if lowered else gain - max(0.0, error - _TOLERABLE_ERROR)

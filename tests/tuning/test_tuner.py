@@ -260,7 +260,7 @@ def test_the_command_says_what_it_chose_and_the_cache_changes_nothing(tmp_path):
     done = command(*arguments, f"hydra.run.dir={tmp_path / 'first'}")
     result = json.loads((tmp_path / "first/result.json").read_text())
     weights = result["chosen"]["weights"]
-    assert [*weights] == ["outline", "shape", "texture", "colour", "palette", "chroma"]
+    assert [*weights] == ["shape", "outline", "texture", "colour", "palette", "chroma"]
     [line] = (line for line in done.stdout.splitlines() if line.startswith("chosen"))
     assert all((f"{name} {weight:g}" in line) == (weight > 0) for name, weight in weights.items())
     again = run(tmp_path / "again", *arguments[2:], "classifier.max_steps=999999")
@@ -297,7 +297,7 @@ def test_show_tells_the_recipes_channels_apart(tmp_path):
     Image.fromarray(texture(40, 40)).save(picture := tmp_path / "picture.png")
     shown = command("show", picture, "experiment=tuned", "-o", tmp_path / "shown.png").stdout
     assert [part.partition(":")[0] for part in shown.split("; ")] == [
-        *("DenseSIFT, polarity", "DenseSIFT", "DenseSIFT, rotation"),
+        *("DenseSIFT", "DenseSIFT, polarity", "DenseSIFT, rotation"),
         *("LocalColour 1", "LocalColour 2", "DenseSIFT, chroma"),
     ]
 
