@@ -1,12 +1,15 @@
 """Each choice of stage as one whole command, beside the same job in a warm process."""
 
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 
+from harness import once, process
 from inputs import Inputs, save_points
 from page import Page, spell
 from pipelines import both_ways
 
-from gpubof import DenseSIFT, Images, read_image
+from gpubof import DenseSIFT, ImageIndex, Images, find_duplicates, list_pictures, read_image
 
 # For each group, its own entries of a result's `seconds`
 STAGES = {
@@ -16,7 +19,11 @@ STAGES = {
     "classifier": ("classify",),
 }
 CHOICES = {
-    "features": ("dense_sift", "dog_sift", "hessian_sift", "surf", "cnn", "precomputed"),
+    "features": (
+        *("dense_sift", "dense_sift features.colour=opponent", "dense_sift mirror=true"),
+        *("local_colour", "[dense_sift,local_colour]", "dog_sift", "hessian_sift", "surf", "cnn"),
+        "precomputed",
+    ),
     "selection": (
         *("iks", "random", "strongest", "supervised", "chain"),
         *("saliency", "saliency selection.model=itti_koch"),
@@ -32,6 +39,42 @@ def archives(pictures: Path, root: Path) -> Path:
         file.parent.mkdir(parents=True, exist_ok=True)
         save_points(DenseSIFT().extract(Images.of([read_image(picture, 300)])), file)
     return root
+
+
+def search_row(page: Page, pictures: Path) -> None:
+    paths, folder = list_pictures(pictures), pictures.with_suffix(".index")
+    command = partial(process, "-m", "gpubof")
+    commands = [
+        command("index", pictures, "-o", folder, "device=cpu"),
+        command("index", pictures, "-o", folder, "device=cpu"),
+        command("search", folder, paths[0], "--device=cpu"),
+        command("pairs", folder, "--device=cpu"),
+        command("duplicates", pictures, "--device=cpu"),
+    ]
+    index = ImageIndex(device="cpu")
+    calls = [
+        once(partial(index.fit, paths)),
+        None,
+        once(partial(index.search, paths[:1])),
+        once(index.neighbours),
+        once(partial(find_duplicates, paths, device="cpu")),
+    ]
+    cells = (
+        spell(whole.seconds) + (f" ({spell(call.seconds)})" if call else "")
+        for whole, call in zip(commands, calls, strict=True)
+    )
+    page.row(f"{len(paths):,}", *cells)
+
+
+def search_commands(inputs: Inputs, page: Page) -> None:
+    page.text("The search commands follow, each with the same call in a warm process in brackets.")
+    page.table(
+        "pictures", "`index`", "`index` again", "`search`, 1 query", "`pairs`", "`duplicates`"
+    )
+    with redirect_stdout(None):  # which compiles the kernels
+        search_row(page, inputs.folder(2, 8))
+    for each in inputs.size((10, 500), ()):
+        search_row(page, inputs.folder(2, each))
 
 
 def run(inputs: Inputs, page: Page) -> None:
@@ -54,3 +97,4 @@ def run(inputs: Inputs, page: Page) -> None:
             own = sum(command.result["seconds"][stage] for stage in STAGES[group])
             figures = map(spell, (command.seconds, own, api, command.seconds - api))
             page.row(f"`{name}`{page.checked(name, agree)}", *figures)
+    search_commands(inputs, page)

@@ -2,7 +2,7 @@
 
     python benchmarks/everything.py CALTECH101 [--only SECTION ...] [--quick]
 
-It needs the `bench` extra and Debian's libvlfeat1, and about 25 minutes of two idle cores. A missed
+It needs the `bench` extra and Debian's libvlfeat1, and about 40 minutes of two idle cores. A missed
 target is marked and listed. The status is 1 only if something fails, two answers differ or a count
 is over its budget. `--only gpu` needs neither the extra nor VLFeat, and takes under eight minutes.
 `--only launches` needs no GPU, but the `test` extra and 12 GiB of memory.
@@ -70,7 +70,8 @@ def main(arguments: list[str] | None = None) -> int:
         page.text(
             """A cell such as `1 ms / 3 ms = 3×` is gpubof's time for the whole input, the fastest
             peer's at equal settings and threads, and their ratio, whose target is 2× unless stated.
-            ≈ marks a time scaled up from a part. Calls are warm, and short ones are medians."""
+            ≈ marks a time scaled up from a part. Calls are warm, and short ones are medians.
+            A cell is empty where it does not apply, or where both sides take under 5 ms."""
         )
     with tempfile.TemporaryDirectory() as scratch:
         inputs = Inputs(scratch=Path(scratch), **options)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from harness import Race
 
 TARGET = 2.0  # times as fast as the peer
+_NEGLIGIBLE = 0.005  # seconds, which no user feels
 
 
 def spell(seconds: float) -> str:
@@ -86,6 +87,8 @@ class Page:
         self.row(name + (f" (target {target:g}×)" if target != TARGET else ""), peer, *cells)
 
     def _cell(self, what: str, race: Race, usual_peer: str, target: float) -> str:
+        if max(race.ours, race.theirs) < _NEGLIGIBLE and race.agree:
+            return ""
         pair = f"{spell(race.ours)} / {'≈' * race.scaled}{spell(race.theirs)}"
         note = f" ({race.note})" if race.note else ""
         what += f"{note}, beside {race.peer}"

@@ -13,6 +13,7 @@ _EXPORTS = {
     "explanation": ["Explanation", "explain"],
     "retrieval.index": ["ImageIndex"],
     "retrieval.duplicates": ["DuplicatePair", "Duplicates", "find_duplicates"],
+    "retrieval.passes": ["Match"],
     "retrieval.asmk": ["ASMK"],
     "retrieval.tfidf": ["TfIdf"],
     "data.sources.inputs": ["Batch", "read_image"],

@@ -35,8 +35,8 @@ def test_misses_are_listed_and_a_failed_section_loses_no_other(
 ):
     def rows(inputs, page):
         page.table("operation", "peer", "small", "large", "huge")
-        met, missed = harness.Race(0.001, "A", 0.003), harness.Race(2, "B", 3, scaled=True)
-        page.races("sorting", [met, missed, None])
+        met, missed = harness.Race(0.01, "A", 0.03), harness.Race(2, "B", 3, scaled=True)
+        page.races("sorting", [met, missed, harness.Race(0.004, "A", 0.002)])
 
     everything = import_module("everything")
     monkeypatch.setattr(everything, "use_best_blas", lambda: None)
@@ -44,7 +44,9 @@ def test_misses_are_listed_and_a_failed_section_loses_no_other(
     monkeypatch.setitem(sys.modules, "encoders", SimpleNamespace(run=rows))
     assert everything.main([str(tmp_path), "--only", "words", "encoders"]) == 1
     lines = capsys.readouterr().out.splitlines()
-    assert "| sorting | A | 1 ms / 3 ms = 3.00× | 2 s / ≈3 s = **1.50×, missed** (B) |  |" in lines
+    assert (
+        "| sorting | A | 10 ms / 30 ms = 3.00× | 2 s / ≈3 s = **1.50×, missed** (B) |  |" in lines
+    )
     assert [line for line in lines if line.startswith("- ")] == [
         "- sorting, large, beside B, 2 s / ≈3 s: 1.50×, for a target of 2×",
         "- words failed: ModuleNotFoundError",

@@ -27,12 +27,32 @@ Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # some queries' places, their
 
 
 class Match(NamedTuple):
-    """How a query's points match a stored picture's, in the pixels of both after `max_side`."""
+    """How a query's points match a stored picture's, in the pixels of both after `max_side`.
+
+    Attributes
+    ----------
+    inliers : int
+        The number of matched points that agree on one transform.
+    transform : (3, 3) array
+        The homography from the query to the picture. It is NaN if there are no inliers.
+    points : (inliers, 2, 2) array
+        x, y in the query at `[:, 0]`, and in the picture at `[:, 1]`.
+    sizes : (2, 2) array
+        The height and width of the query, and then of the picture.
+
+    Examples
+    --------
+    >>> from gpubof import ImageIndex
+    >>> images = np.random.default_rng(0).integers(0, 256, (2, 80, 80), np.uint8)
+    >>> [match] = ImageIndex().fit(images).match(images[1][8:], [1])
+    >>> round(float(match.transform[1, 2]))  # the query lacks the top 8 rows
+    8
+    """
 
     inliers: int
-    transform: np.ndarray  # (3, 3) homography from the query to the picture; NaN without inliers
-    points: np.ndarray  # (inliers, 2, 2): x, y in the query at [:, 0], in the picture at [:, 1]
-    sizes: np.ndarray  # (2, 2): the height and width of the query, and then of the picture
+    transform: np.ndarray
+    points: np.ndarray
+    sizes: np.ndarray
 
 
 def labels_of(inputs: Inputs, names: Any, stamps: Any) -> list[Label]:
