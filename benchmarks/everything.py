@@ -2,7 +2,7 @@
 
     python benchmarks/everything.py CALTECH101 [--only SECTION ...] [--quick]
 
-It needs the `bench` extra and Debian's libvlfeat1, and about 40 minutes of two idle cores. A missed
+It needs the `bench` extra and Debian's libvlfeat1, and about 45 minutes of two idle cores. A missed
 target is marked and listed. The status is 1 only if something fails, two answers differ or a count
 is over its budget. `--only gpu` needs neither the extra nor VLFeat, and takes under eight minutes.
 `--only launches` needs no GPU, but the `test` extra and 12 GiB of memory.

@@ -73,6 +73,10 @@ hydra:
     loggers:
       faiss:
         level: WARNING
+      httpx:  # which would log every request for a network's files
+        level: WARNING
+      httpx2:
+        level: WARNING
   help:
     app_name: gpubof
     template: |
