@@ -24,7 +24,7 @@ from gpubof.ops.spatial_verification.model import (
 from gpubof.runtime.devices import PerDevice
 from gpubof.runtime.threads import slices
 
-_BLOCK = PerDevice(1 << 20, 1 << 25)  # entries of an intermediate tensor
+_BLOCK = PerDevice(1 << 20, 1 << 26)  # entries of an intermediate tensor, of up to 16 bytes
 _EQUATION_ENTRIES = 18  # of one match, in the least squares
 _UNMATCHED = MOST_DIFFERING_BITS + 1
 _LOW_32_BITS = 0xFFFFFFFF
